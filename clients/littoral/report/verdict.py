@@ -1,12 +1,12 @@
 """The few sentences that open the report: what the tissue holds, and what not to trust."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from littoral.plots.drawing import percent
-from littoral.store.cautions import ABSENT, Caution, cautions_in, severity
+from littoral.store.cautions import Caution, Rank, cautions_in
 from littoral.store.view import View
 
 LEADING, MOST_NAMED = 3, 12
@@ -18,6 +18,7 @@ class Finding:
     """The names that got one verdict for the same reasons."""
 
     heading: str
+    rank: Rank
     kind: str
     verdict: str
     names: list[str]
@@ -34,39 +35,41 @@ class Verdict:
     @classmethod
     def of(cls, view: View | None, tables: Sequence[pd.DataFrame]) -> "Verdict":
         cautions = cautions_in(tables)
-        groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+        groups: dict[Caution, list[str]] = {}
         for caution in sorted(cautions, key=_order):
-            groups.setdefault((caution.kind, caution.verdict, caution.reasons), []).append(caution.name)
-        findings = [_finding(kind, verdict, reasons, names) for (kind, verdict, reasons), names in groups.items()]
+            groups.setdefault(replace(caution, name=""), []).append(caution.name)
+        findings = [_finding(caution, names) for caution, names in groups.items()]
         sentences = [_contents(view) if view else "", _tally(tables, cautions)]
         return cls(" ".join(filter(None, sentences)), findings, cautions)
 
 
 def in_a_sentence(caution: Caution) -> str:
-    return (
-        f"{caution.verdict.capitalize()} {_noun(caution.kind, bool(caution.name))}: {_listing(caution.reasons)}."
-        if caution.reasons
-        else ""
-    )
+    return f"{_heading(caution, bool(caution.name))}: {_listing(caution.reasons)}." if caution.reasons else ""
 
 
 def _order(caution: Caution) -> tuple[int, bool, int, str]:
-    """By kind, then worst first, with absent states last."""
+    """Gravest first. Within a rank, what concerns all of a kind comes before what concerns a few."""
     kind = KIND_ORDER.index(caution.kind) if caution.kind in KIND_ORDER else len(KIND_ORDER)
-    return kind, caution.verdict == ABSENT, severity(caution.verdict), caution.verdict
+    return caution.rank, bool(caution.name), kind, caution.verdict
 
 
-def _finding(kind: str, verdict: str, reasons: tuple[str, ...], names: list[str]) -> Finding:
+def _finding(caution: Caution, names: list[str]) -> Finding:
     names = [name for name in names if name]
-    reason = ("in each case, " if len(names) > 1 else "") + _listing(reasons)
+    reason = ("in each case, " if len(names) > 1 else "") + _listing(caution.reasons)
     return Finding(
-        f"{verdict.capitalize()} {_noun(kind, len(names))}",
-        kind,
-        verdict,
+        _heading(caution, len(names)),
+        caution.rank,
+        caution.kind,
+        caution.verdict,
         names[:MOST_NAMED],
         max(0, len(names) - MOST_NAMED),
-        f"{reason[0].upper()}{reason[1:]}." if reasons else "",
+        f"{reason[0].upper()}{reason[1:]}." if caution.reasons else "",
     )
+
+
+def _heading(caution: Caution, count: int) -> str:
+    """With no name, a caution is on every section, state or label, or else on one thing such as the fit."""
+    return f"{caution.verdict.capitalize()} {_noun(caution.kind, count or 1 + (caution.kind in KIND_ORDER))}"
 
 
 def _noun(kind: str, count: int) -> str:

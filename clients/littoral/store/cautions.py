@@ -3,10 +3,14 @@
 Any step adds some with a table that has the columns `verdict` and `reason`, and whose first column names the sections,
 states or labels that were judged. That column is named after their kind: `section`, `state`, `cell_type`, `zone`, …
 A row with no name there concerns all of that kind. As tables, cautions are renamed, superseded and exported like any.
+
+    tables["fit_verdict"] = whole_caution("fit", "poor", "the states explain 12% of what varies between spots")
+    tables["state_checks"] = caution_table("state", [("T cells", "doubtful", "it rests on one marker")], Rank.DOUBT)
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import repeat
 
 import pandas as pd
@@ -15,9 +19,23 @@ from littoral.store.view import Step, View
 
 PASSED = ("sound", "good", "ok", "stable", "resolved")
 ABSENT = "absent"
-# Where two checks disagree, the verdict that comes first here holds. Any other verdict comes after these.
+# Where two checks disagree, the verdict that comes first here holds. Between any others, the graver rank does.
 WORST_FIRST = ("poor", ABSENT, "unreliable")
+RANK = "caution_rank"
 FEWEST_MARKERS, LEAST_STABILITY = 3, 0.5
+
+
+class Rank(IntEnum):
+    """The order of the report's verdict."""
+
+    WHOLE = 1  # the result as a whole may be wrong
+    SERIOUS = 2  # what is named should not be used
+    DOUBT = 3  # what is named needs checking
+    MINOR = 4  # it changes how the result is read
+
+
+# For a table that states no rank. Any other verdict is a doubt.
+USUAL_RANKS = {"poor": Rank.SERIOUS, "unreliable": Rank.SERIOUS, ABSENT: Rank.MINOR}
 
 
 @dataclass(frozen=True)
@@ -26,11 +44,21 @@ class Caution:
     name: str
     verdict: str
     reasons: tuple[str, ...]
+    rank: Rank
 
 
-def caution_table(kind: str, rows: Iterable[tuple[str, str, str]]) -> pd.DataFrame:
-    """Each row is a name, a verdict of a word or two, and a reason that follows "because"."""
-    return pd.DataFrame(list(rows), columns=[kind, "verdict", "reason"], dtype=object)
+def caution_table(kind: str, rows: Iterable[tuple[str, str, str]], rank: Rank | None = None) -> pd.DataFrame:
+    """Each row is a name, a verdict of a word or two, and a reason that follows "because".
+
+    Without a rank, each verdict has its usual one.
+    """
+    table = pd.DataFrame(list(rows), columns=[kind, "verdict", "reason"], dtype=object)
+    return table if rank is None else table.assign(**{RANK: int(rank)})
+
+
+def whole_caution(subject: str, verdict: str, reason: str, rank: Rank = Rank.WHOLE) -> pd.DataFrame:
+    """On a result as a whole. It is headed by the verdict and the subject, as in "Poor fit"."""
+    return caution_table(subject, [("", verdict, reason)], rank)
 
 
 def caution_tables(steps: Iterable[Step]) -> list[pd.DataFrame]:
@@ -70,18 +98,26 @@ def audit_verdicts(view: View) -> list[pd.DataFrame]:
     return found
 
 
-def severity(verdict: str) -> int:
-    return WORST_FIRST.index(verdict) if verdict in WORST_FIRST else len(WORST_FIRST)
+def _gravity(caution: Caution) -> tuple[int, int]:
+    return WORST_FIRST.index(caution.verdict) if caution.verdict in WORST_FIRST else len(WORST_FIRST), caution.rank
 
 
 def cautions_in(tables: Iterable[pd.DataFrame]) -> list[Caution]:
     """One for each name that failed a check, with the reasons of every check that it failed."""
-    found: dict[tuple[str, str], Caution] = {}
+    found: dict[tuple[str, str], list[Caution]] = {}
     for table in tables:
-        kind = str(table.columns[0])
-        failed = table.loc[table["verdict"].notna() & ~table["verdict"].isin(PASSED), [kind, "verdict", "reason"]]
-        for name, verdict, reason in failed.astype("string").fillna("").itertuples(index=False):
-            earlier = found.get((kind, name), Caution(kind, name, verdict, ()))
-            reasons = tuple(dict.fromkeys([*earlier.reasons, *filter(None, reason.split("; "))]))
-            found[kind, name] = Caution(kind, name, min(earlier.verdict, verdict, key=severity), reasons)
-    return list(found.values())
+        kind, failed = str(table.columns[0]), table[table["verdict"].notna() & ~table["verdict"].isin(PASSED)]
+        texts = failed[[kind, "verdict", "reason"]].astype("string").fillna("").itertuples(index=False)
+        for (name, verdict, reason), stated in zip(texts, failed.get(RANK, repeat(None)), strict=False):
+            rank = USUAL_RANKS.get(verdict, Rank.DOUBT) if pd.isna(stated) else Rank(stated)
+            reasons = tuple(filter(None, reason.split("; ")))
+            found.setdefault((kind, name), []).append(Caution(kind, name, verdict, reasons, rank))
+    return [_joined(cautions) for cautions in found.values()]
+
+
+def _joined(cautions: list[Caution]) -> Caution:
+    worst = min(cautions, key=_gravity)
+    reasons = tuple(dict.fromkeys(reason for caution in cautions for reason in caution.reasons))
+    # That a state is absent leaves nothing to distrust.
+    rank = worst.rank if worst.verdict == ABSENT else min(caution.rank for caution in cautions)
+    return replace(worst, reasons=reasons, rank=rank)

@@ -8,14 +8,14 @@ from littoral.plots.colours import Palette
 from littoral.report.study import Study
 from littoral.report.titles import STEP_TITLES
 from littoral.report.verdict import Verdict
-from littoral.store.cautions import caution_table
+from littoral.store.cautions import Rank, caution_table, whole_caution
 from littoral.store.output import Output
 from littoral.v1.jobs import JOBS
 from tests.clients.results import SECTIONS, grid_dataset, stored_view
 from tests.conftest import ROOT
 
 
-def test_any_steps_cautions_join_the_verdict_and_the_worst_holds():
+def test_any_steps_cautions_join_the_verdict_by_rank_and_the_worst_holds():
     tables = [
         caution_table(
             "zone", [("zone_1", "stable", ""), ("zone_2", "unstable", "it moves"), ("zone_3", "unstable", "it moves")]
@@ -23,13 +23,17 @@ def test_any_steps_cautions_join_the_verdict_and_the_worst_holds():
         caution_table("state", [("B", "doubtful", "it is rare"), ("T", "sound", ""), ("NK", "absent", "it is unseen")]),
         caution_table("state", [("B", "unreliable", "it is rare; it drifts"), ("T", "sound", "")]),
         caution_table("cell_type", [("", "doubtful", "the reference is another tissue's")]),
+        caution_table("section", [("A", "hazy", "it is thick")], Rank.MINOR),
+        whole_caution("fit", "poor", "the states explain little"),
     ]
     verdict = Verdict.of(None, tables)
     assert [(each.heading, each.names, each.reason) for each in verdict.findings] == [
+        ("Poor fit", [], "The states explain little."),
         ("Unreliable state", ["B"], "It is rare, and it drifts."),
-        ("Absent state", ["NK"], "It is unseen."),
         ("Doubtful cell types", [], "The reference is another tissue's."),
         ("Unstable zones", ["zone_2", "zone_3"], "In each case, it moves."),
+        ("Hazy section", ["A"], "It is thick."),
+        ("Absent state", ["NK"], "It is unseen."),
     ]
     assert verdict.summary == "1 of 3 zones and 1 of 3 states passed the checks."
     assert Verdict.of(None, []).summary == ""
