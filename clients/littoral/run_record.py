@@ -18,7 +18,7 @@ class RunRecord:
     result: str
     data: str  # the id of the data that the result was computed from
     files: tuple[str, ...]
-    checksums: dict[str, str]  # none in a record of 0.1.0, or in one that has been edited
+    checksums: dict[str, str]  # none unless the record's own checksum holds
     beside_data: bool  # the folder held data of its own when this was written
 
     def is_unchanged(self, name: str) -> bool:

@@ -30,6 +30,11 @@ class ModelArrays:
     def text(self, name: str, *shape: Length) -> Array:
         return self._checked(name, "UOT", shape)
 
+    def choice(self, name: str, choices: tuple[str, ...]) -> str:
+        if (found := str(self.text(name))) not in choices:
+            raise damaged_model(f"its {name} is not one of {', '.join(choices)}")
+        return found
+
     def flags(self, name: str, *shape: Length) -> Array:
         return self._checked(name, "b", shape)
 

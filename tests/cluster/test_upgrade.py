@@ -50,6 +50,12 @@ jobs = {
 }
 print(json.dumps({name: job.id for name, job in jobs.items()}))
 """
+OPENS_A_NEW_RESULT = """
+try:
+    lab.job(ids["killed"]).wait()["zone"]
+except littoral.errors.BadInputError as error:
+    print(json.dumps(error.reason))
+"""
 # As 0.1.0's README has it.
 CARRIES_ON = """
 tissue = lab.simulate_spots(spots=300, seed=3)
@@ -73,7 +79,7 @@ def released(tmp_path):
     return folder
 
 
-def test_an_upgrade_loses_nothing_and_the_old_client_keeps_working(released, tmp_path):
+def test_an_upgrade_loses_nothing_and_tells_the_old_client_to_upgrade(released, tmp_path):
     with running(VALUES, released) as release:
         old = {"PYTHONPATH": release.code, "HOME": str(tmp_path), "LITTORAL_CA_FILE": str(release.authority)}
         old |= {"LITTORAL_ADDRESS": release.address, "LITTORAL_PROJECT": "study", "LITTORAL_TOKEN": release.token}
@@ -131,12 +137,16 @@ def test_an_upgrade_loses_nothing_and_the_old_client_keeps_working(released, tmp
         assert release.sql("SELECT * FROM littoral_audit ORDER BY sequence")[: len(audited)] == audited
         assert release.connect("study").project.members().to_numpy().tolist() == [["group:pathology", "viewer"]]
 
-        assert lab.get(with_old_client(CARRIES_ON, jobs)).describe()["code_version"] == code_version()
+        assert with_old_client(OPENS_A_NEW_RESULT, jobs) == "NEWER_FORMAT"
+        new = {name: value for name, value in old.items() if name != "PYTHONPATH"}
+        script = f"import json, littoral; lab = littoral.connect(); ids = {jobs!r}{CARRIES_ON}"
+        fit = json.loads(run(sys.executable, "-c", script, env=new, cwd=tmp_path).stdout)
+        assert lab.get(fit).describe()["code_version"] == code_version()
         for command in (
             ["deconvolve", "tissue.h5ad", "--markers=markers.csv"],
             ["annotate", "upload.h5ad"],
             ["zones", "upload.h5ad", "--zones=2"],
         ):
-            run("littoral", *command, f"--out={command[0]}", env=old, cwd=tmp_path)
+            run("littoral", *command, f"--out={command[0]}", env=new, cwd=tmp_path)
             assert "</html>" in (tmp_path / command[0] / "report.html").read_text()
-        run("littoral", "delete", "deconvolve", "--with-results", env=old, cwd=tmp_path)
+        run("littoral", "delete", "deconvolve", "--with-results", env=new, cwd=tmp_path)

@@ -75,7 +75,7 @@ def test_anndata_opens_stored_data_and_results(own):
     assert result.X is None
     assert list(result.obs_names) == list(section.obs_names)
     assert quality.describe()["parents"] == [data.id]
-    assert quality.describe()["format_version"] == 1
+    assert quality.describe()["format_version"] == 2
 
 
 def test_content_names_an_upload(own):

@@ -17,9 +17,9 @@ import pandas as pd
 from littoral.exports.names import storable
 from littoral.store.dataset import Sparse
 from littoral.store.output import Amendment
+from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.view import Step, View
 
-CONTENTS_VERSION = 1
 PATCHES, OUTLINES = "histology_patches", "outline_range"
 
 
@@ -82,7 +82,7 @@ def add_contents(adata: ad.AnnData, view: View, counts: CountsChecksum) -> None:
         for at, section in enumerate(described["dataset"]["sections"])
     ]
     contents = {
-        "version": CONTENTS_VERSION,
+        "version": FORMAT_VERSION,
         "rows": adata.n_obs,
         "ids": names_digest(view.ids),
         "genes": names_digest(view.genes),
@@ -131,4 +131,5 @@ def _outputs_of(step: Step, adata: ad.AnnData, keys: dict[str, str]) -> dict[str
         "charts": [asdict(chart) for chart in stored.charts],
         "method": stored.method,
         "reads": sorted(stored.reads),
+        "reads_are_known": stored.reads_are_known,
     }

@@ -106,7 +106,7 @@ def _section(
     if isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):
         image = Image(pixels, float(library["scalefactors"]["tissue_hires_scalef"]))
     # An option wins over what was exported, and that over what the reader inferred.
-    known = {each.name: original.get(each.name) for each in fields(Section) if each.name not in ("name", "image")}
+    known = {each.name: original[each.name] for each in fields(Section) if each.name not in ("name", "image")}
     stated = {name: getattr(options, name, None) or value for name, value in known.items()}
     kept: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value

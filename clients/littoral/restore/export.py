@@ -15,8 +15,8 @@ import pandas as pd
 import zarr
 
 from littoral.errors import BadInputError, LittoralError
-from littoral.exports.contents import CONTENTS_VERSION
 from littoral.store.sizes import most_decoded_bytes
+from littoral.store.upgrade import upgraded_export
 
 CONTENTS = "uns/littoral/contents"
 FLAWS = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
@@ -30,10 +30,7 @@ class Export:
     @cached_property
     def contents(self) -> dict[str, Any]:
         with self.reading():
-            contents: dict[str, Any] = json.loads(self.get(CONTENTS))
-            if contents["version"] > CONTENTS_VERSION:
-                raise BadInputError("NEWER_FORMAT", "A newer Littoral exported this. Upgrade Littoral to use it.")
-            return contents
+            return upgraded_export(json.loads(self.get(CONTENTS)))
 
     @property
     def data_id(self) -> str:

@@ -90,6 +90,7 @@ def _output(export: Export, at: int, data: RestoredData, edits: _Edits) -> tuple
         charts=tuple(Chart(**chart) for chart in step["charts"]),
         method=str(step["method"]),
         reads=reads,
+        reads_are_known=bool(step["reads_are_known"]),
         amendment=Amendment.from_json(step.get("amendment", {})),
     )
     own: set[Name] = {*output.names, *(("column", column["name"]) for column in step["columns"])}

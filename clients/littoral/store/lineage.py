@@ -7,6 +7,7 @@ from typing import Any
 from littoral.errors import NotFoundError, damaged
 from littoral.store.files import listing_digest
 from littoral.store.stored import Stored
+from littoral.store.upgrade import needs_checksums
 from littoral.store.view import Step, View
 from littoral.v1.catalog_pb2 import Artifact
 from littoral.v1.jobs import JOBS
@@ -22,7 +23,8 @@ def parameters_of(artifact: Artifact) -> dict[str, Any]:
 
 def require_same_source(artifact: Artifact, source: Artifact) -> None:
     """A lost result that is computed again keeps its id, but on other hardware it may not keep its values."""
-    if artifact.source_sha256 not in ("", listing_digest(source.files)):
+    is_checked = artifact.source and (needs_checksums(artifact) or artifact.source_sha256)
+    if is_checked and artifact.source_sha256 != listing_digest(source.files):
         raise damaged(artifact.id, "its source was lost, and came out differently when computed again")
 
 

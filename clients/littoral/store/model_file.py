@@ -12,8 +12,8 @@ import safetensors.numpy
 from littoral.errors import BadInputError
 from littoral.store.dataset import Array
 from littoral.store.sizes import most_decoded_bytes
+from littoral.store.upgrade_model import MODEL_FORMAT_VERSION, needs_checksum, require_known, upgraded_model
 
-MODEL_FORMAT_VERSION = 1
 NAMES = "littoral.names"
 LARGEST_MODEL_BYTES = 1 << 30
 FLAWS = (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError, RecursionError)
@@ -36,12 +36,15 @@ def encode_arrays(named: dict[str, Array]) -> bytes:
 
 
 def decode_arrays(encoded: bytes) -> dict[str, Array]:
+    return _decode(encoded)[0]
+
+
+def _decode(encoded: bytes) -> tuple[dict[str, Array], int]:
+    """The arrays as they were written, and the format's version."""
     arrays = safetensors.numpy.load(encoded)
     header = json.loads(arrays.pop(NAMES).tobytes())
-    if header["format_version"] > MODEL_FORMAT_VERSION:
-        raise BadInputError("NEWER_FORMAT", "A newer Littoral wrote this model. Upgrade Littoral to use it.")
-    # Files of 0.1.0 have no checksum.
-    if header.get("sha256") not in (None, _digest(arrays, header["names"])):
+    require_known(version := header["format_version"])
+    if (needs_checksum(version) or "sha256" in header) and header["sha256"] != _digest(arrays, header["names"]):
         raise ValueError("it has changed since it was written")
     # Each name takes the room of the longest.
     texts = [np.array(values, dtype=object) for values in header["names"].values()]
@@ -49,7 +52,7 @@ def decode_arrays(encoded: bytes) -> dict[str, Array]:
         encoded
     ):
         raise ValueError("its names are too long")
-    return arrays | {name: np.array(values, dtype=str) for name, values in header["names"].items()}
+    return arrays | {name: np.array(values, dtype=str) for name, values in header["names"].items()}, version
 
 
 def _bad_model() -> BadInputError:
@@ -59,13 +62,11 @@ def _bad_model() -> BadInputError:
 def decode_model(encoded: bytes) -> dict[str, Array]:
     """For bytes that may have come from anybody."""
     try:
-        arrays = decode_arrays(encoded)
-        arrays["kind"].item()
+        return upgraded_model(*_decode(encoded))
     except BadInputError:
         raise
     except FLAWS as error:
         raise _bad_model() from error
-    return arrays
 
 
 def read_model(path: Path) -> dict[str, Array]:

@@ -101,6 +101,7 @@ class Output:
     method: str = ""  # sentences for a paper's methods section, with citations
     dataset: Dataset | None = None  # new rows, from a reader or a simulator; the per-row parts then describe these
     reads: frozenset[Name] = frozenset()  # what it was computed from in its source; the runtime fills this in
+    reads_are_known: bool = True  # False for a result of an earlier format that did not record them
     amendment: Amendment = field(default_factory=Amendment)
     kept_rows: Array | None = None  # of a subset: ascending positions among its source's rows
 

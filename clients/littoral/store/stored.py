@@ -20,7 +20,8 @@ from littoral.store.model_file import decode_model
 from littoral.store.output import Amendment, Chart
 from littoral.store.selection import select_rows, select_values
 from littoral.store.supersession import Name, Slot, names_of
-from littoral.store.writing import CHUNK_VALUES, FORMAT_VERSION
+from littoral.store.upgrade import upgraded_store
+from littoral.store.writing import CHUNK_VALUES
 
 MOST_CACHED_VALUES = 50_000
 
@@ -77,9 +78,7 @@ class Stored:
 
     def __init__(self, store: StoreLike) -> None:
         self.root: Any = zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=True)
-        self.contents: dict[str, Any] = json.loads(ad.io.read_elem(self.root["uns/littoral"]))
-        if self.contents["format_version"] > FORMAT_VERSION:
-            raise BadInputError("NEWER_FORMAT", "A newer Littoral stored this. Upgrade Littoral to open it.")
+        self.contents: dict[str, Any] = upgraded_store(json.loads(ad.io.read_elem(self.root["uns/littoral"])))
         self.facts: dict[str, str | float | int | bool] = self.contents["facts"]
         self.notes: list[str] = [*self.contents.get("dataset", {}).get("notes", []), *self.contents["notes"]]
         self.method: str = self.contents["method"]
@@ -90,8 +89,9 @@ class Stored:
         self.table_names: list[str] = list(self.contents["tables"])
         self.has_dataset = "dataset" in self.contents
         self.has_model: bool = self.contents["has_model"]
-        self.reads: frozenset[Name] = frozenset((slot, name) for slot, name in self.contents.get("reads", []))
-        self.amendment = Amendment.from_json(self.contents.get("amendment", {}))
+        self.reads: frozenset[Name] = frozenset((slot, name) for slot, name in self.contents["reads"])
+        self.reads_are_known: bool = self.contents["reads_are_known"]
+        self.amendment = Amendment.from_json(self.contents["amendment"])
         self._rewritten: dict[Name, Stored] = {}
         self._cache: dict[Name, Any] = {}
         self._described = {column["name"]: column for column in self.contents["obs"]}
@@ -208,7 +208,7 @@ class Stored:
                 section["microns_per_unit"],
                 section["spot_diameter"],
                 Image(self.root[f"uns/image_{at}"], section["image_scale"]) if section["image_scale"] else None,
-                section.get("to_pixels") and tuple(section["to_pixels"]),
+                section["to_pixels"] and tuple(section["to_pixels"]),
             )
             for at, section in enumerate(described["sections"])
         )

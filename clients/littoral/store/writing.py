@@ -15,10 +15,10 @@ import pandas as pd
 from littoral.errors import BadInputError
 from littoral.store.dataset import Array, Dataset, RowSlices, Sparse
 from littoral.store.model_file import encode_arrays
-from littoral.store.output import Amendment, Output
+from littoral.store.output import Output
+from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.zarr_files import ZarrWriter
 
-FORMAT_VERSION = 1
 FIRST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, 16384
 # Small enough for the allocator to reuse a block's memory, which is quicker than being given new pages.
 BLOCK_VALUES = 1 << 22
@@ -42,11 +42,10 @@ def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> No
         "matrices": {name: [str(label) for label in matrix.columns] for name, matrix in output.matrices.items()},
         "columns": [] if output.columns is None else [str(name) for name in output.columns],
         "has_model": output.model is not None,
+        "reads": sorted(output.reads),
+        "reads_are_known": output.reads_are_known,
+        "amendment": output.amendment.to_json(),
     }
-    if output.reads:
-        contents["reads"] = sorted(output.reads)
-    if output.amendment != Amendment():
-        contents["amendment"] = output.amendment.to_json()
     if output.kept_rows is not None:
         _write_array(store, "uns/kept_rows", output.kept_rows)
     rows, genes = pd.DataFrame(index=pd.Index([], dtype=object)), pd.DataFrame(index=pd.Index([], dtype=object))
@@ -99,8 +98,8 @@ def _write_dataset(store: ZarrWriter, dataset: Dataset) -> dict[str, Any]:
                 "microns_per_unit": section.microns_per_unit and float(section.microns_per_unit),
                 "spot_diameter": section.spot_diameter and float(section.spot_diameter),
                 "image_scale": section.image and float(section.image.scale),
+                "to_pixels": section.to_pixels or None,
             }
-            | ({"to_pixels": section.to_pixels} if section.to_pixels else {})
             for section in dataset.sections
         ],
     }

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from littoral_models.atlas.lineages import lineages_of_profiles
-from littoral_models.cells.calls import UNKNOWN, Calls, Classifier, distinct_types
+from littoral_models.cells.calls import KIND, METHODS, PROFILES, UNKNOWN, Calls, Classifier, distinct_types
 from littoral_models.cells.classifier import ProfileClassifier
 from littoral_models.cells.groups import find_groups, group_profiles
 from littoral_models.cells.learning import DEFAULTS, ClassifierSettings, Examples, class_profiles, fit_classifier
@@ -25,6 +25,7 @@ from littoral_models.cells.transfer import transfer_types
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise
 from littoral_models.genes.projection import median_depth
+from littoral_models.model_files import ModelArrays
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Arrays, Counts, Sparse, sample_rows, take
 
@@ -151,7 +152,7 @@ def annotate_by_clustering(
 
 
 def load_classifier(arrays: Arrays) -> Classifier:
-    if "profiles" in arrays:
+    if ModelArrays(arrays, KIND).choice("method", METHODS) == PROFILES:
         return ProfileClassifier.from_arrays(arrays)
     from littoral_models.cells.network_classifier import NetworkClassifier
 

@@ -10,6 +10,7 @@ from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Arrays, Counts, Sparse
 
 KIND = "cell types"
+PROFILES, NETWORK = METHODS = ("profiles", "network")
 UNKNOWN = "unknown"
 
 

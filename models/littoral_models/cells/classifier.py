@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from littoral_models.cells.calls import KIND, Calls, distinct_types, empty_calls, record_calls
+from littoral_models.cells.calls import KIND, PROFILES, Calls, distinct_types, empty_calls, record_calls
 from littoral_models.cells.groups import shares
 from littoral_models.genes.importance import attribution_table
 from littoral_models.model_files import ModelArrays, damaged_model
@@ -107,7 +107,7 @@ class ProfileClassifier:
 
     def to_arrays(self) -> Arrays:
         """In the precision that they are read in, so that applying a model leaves it the same model."""
-        arrays = {"kind": np.array(KIND)} | {
+        arrays = {"kind": np.array(KIND), "method": np.array(PROFILES)} | {
             field.name: np.asarray(getattr(self, field.name)) for field in fields(self)
         }
         return {name: part.astype(np.float32) if part.dtype.kind == "f" else part for name, part in arrays.items()}

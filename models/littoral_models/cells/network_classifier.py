@@ -1,4 +1,4 @@
-"""The variational autoencoder as a classifier: the published preset's, and that of models from release 0.1.0."""
+"""The variational autoencoder as a classifier, which the published preset trains."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from littoral_models.cells.calls import KIND, Calls, distinct_types, empty_calls, record_calls
+from littoral_models.cells.calls import KIND, NETWORK, Calls, distinct_types, empty_calls, record_calls
 from littoral_models.cells.model import CellModel
 from littoral_models.genes.expression import row_totals
 from littoral_models.genes.importance import attribution_table
@@ -67,7 +67,8 @@ class NetworkClassifier:
         return attribution_table(shares, above, calls.best[rows], self.types, self.model.genes, "cell_type")
 
     def to_arrays(self) -> Arrays:
-        return {"kind": np.array(KIND), "classes": np.array(self.classes)} | self.model.to_arrays()
+        own = {"kind": np.array(KIND), "method": np.array(NETWORK), "classes": np.array(self.classes)}
+        return own | self.model.to_arrays()
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "NetworkClassifier":

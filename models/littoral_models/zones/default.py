@@ -1,6 +1,7 @@
 """The default method: learn zones on a sample of tiles, then label everything. See docs/methods/zones.md."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from littoral_models.zones.layout import (
     require_occupied,
     unoccupied,
 )
-from littoral_models.zones.model import Diagnostics, Embedded, Fit, ZoneModel
+from littoral_models.zones.model import REGRESSION, Diagnostics, Embedded, Fit, ZoneModel
 from littoral_models.zones.scale import MOST_HOPS, doubling, estimate_hops, hops_for
 from littoral_models.zones.settings import DEFAULT, ZoneSettings
 from littoral_models.zones.states import (
@@ -48,6 +49,7 @@ BLOCK_CELLS = 65_536
 
 @dataclass(frozen=True)
 class DefaultLabeller:
+    method: ClassVar[str] = REGRESSION
     genes: tuple[str, ...]
     projection: Projection
     states: Array

@@ -7,41 +7,39 @@ from littoral_models.model_files import ModelArrays, damaged_model
 from littoral_models.numerics.arrays import Array, Arrays
 from littoral_models.zones.default import DefaultLabeller
 from littoral_models.zones.familiarity import Familiarity
-from littoral_models.zones.model import KIND, ZoneModel
+from littoral_models.zones.model import ATTENTION, KIND, METHODS, SPARROW, ZoneModel
 
 MOST_NEIGHBOURS = 30
 MOST_GENES = 100_000
 
 
-def is_released(arrays: Arrays) -> bool:
-    """Whether it is a default model of release 0.1.0."""
-    return "network.blend" in arrays
-
-
-def is_published(arrays: Arrays) -> bool:
-    return "network.head.weight" in arrays and not is_released(arrays)
+def method_of(arrays: Arrays) -> str:
+    if str(arrays.get("kind")) != KIND:
+        raise InputError("WRONG_MODEL", f"This is a model of kind '{arrays.get('kind')}'. Give a model of zones.")
+    return ModelArrays(arrays, KIND).choice("method", METHODS)
 
 
 def load_model(arrays: Arrays) -> ZoneModel:
     """Every size is bounded, or checked against the weights themselves, before memory is taken for it."""
-    if str(arrays.get("kind")) != KIND:
-        raise InputError("WRONG_MODEL", f"This is a model of kind '{arrays.get('kind')}'. Give a model of zones.")
-    stored = ModelArrays(arrays, KIND)
+    method, stored = method_of(arrays), ModelArrays(arrays, KIND)
     genes = tuple(stored.text("genes", range(1, MOST_GENES + 1)).tolist())
     neighbours = stored.count("neighbours", MOST_NEIGHBOURS)
-    if is_released(arrays):
-        from littoral_models.zones.released import ReleasedLabeller
 
-        return ZoneModel(ReleasedLabeller.from_arrays(stored, genes, neighbours), neighbours)
-    if is_published(arrays):
+    def familiarity(genes: int, zones: int, features: int) -> Familiarity | None:
+        return Familiarity.from_arrays(stored, genes, zones, features) if stored.flags("has_familiarity") else None
+
+    if method == ATTENTION:
+        from littoral_models.zones.attention import AttentionLabeller
+
+        return ZoneModel(AttentionLabeller.from_arrays(stored, genes, neighbours), neighbours)
+    if method == SPARROW:
         from littoral_models.zones.sparrow.method import SparrowLabeller
 
-        sparrow, familiar = SparrowLabeller.from_arrays(stored, neighbours), None
-        if "familiarity.limit" in arrays:
-            familiar = Familiarity.from_arrays(stored, len(sparrow.genes), sparrow.zones, sparrow.network.shape.inputs)
+        sparrow = SparrowLabeller.from_arrays(stored, neighbours)
+        familiar = familiarity(len(sparrow.genes), sparrow.zones, sparrow.network.shape.inputs)
         return ZoneModel(sparrow, neighbours, None, familiar)
     labeller = DefaultLabeller.from_arrays(stored, genes)
-    familiar = Familiarity.from_arrays(stored, len(genes), labeller.zones, labeller.states.shape[1])
+    familiar = familiarity(len(genes), labeller.zones, labeller.states.shape[1])
     return ZoneModel(labeller, neighbours, _tree(stored, labeller.parents), familiar)
 
 

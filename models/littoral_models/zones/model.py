@@ -20,6 +20,7 @@ from littoral_models.zones.layout import UNFAMILIAR, Layout, Tissue, averaging, 
 from littoral_models.zones.mixture import soften
 
 KIND = "zones"
+REGRESSION, SPARROW, ATTENTION = METHODS = ("regression", "sparrow", "attention")
 LEAST_GENES_FOUND = 0.7
 PATTERN_CELLS = (500, 50_000)  # a smaller section cannot show that it has no pattern; a larger one is sampled
 
@@ -36,6 +37,8 @@ class Embedded:
 class Labeller(Protocol):
     """What differs between the methods."""
 
+    @property
+    def method(self) -> str: ...
     @property
     def genes(self) -> tuple[str, ...]: ...
     @property
@@ -85,7 +88,7 @@ class ZoneModel:
     labeller: Labeller
     neighbours: int
     tree: Array | None = None  # levels × leaves: row r gives each leaf's label among r + 2 zones
-    familiar: Familiarity | None = None  # the models of 0.1.0 have none
+    familiar: Familiarity | None = None
 
     @property
     def zones(self) -> int:
@@ -149,6 +152,7 @@ class ZoneModel:
 
     def to_arrays(self) -> Arrays:
         own = {"kind": np.array(KIND), "genes": np.array(self.genes), "neighbours": np.array(self.neighbours)}
+        own |= {"method": np.array(self.labeller.method), "has_familiarity": np.array(self.familiar is not None)}
         own |= {} if self.tree is None else {"tree": self.tree}
         return own | self.labeller.to_arrays() | (self.familiar.to_arrays() if self.familiar else {})
 

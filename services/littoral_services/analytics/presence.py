@@ -38,13 +38,12 @@ def present_states(view: View) -> PresentStates:
 
 
 def _called_absent(view: View, states: pd.Index) -> Array:
-    """Sections × states. Fits of 0.1.0 make one call for all sections."""
+    """Sections × states: absent from the whole study, or from that section."""
     sections = [section.name for section in view.dataset.sections]
-    if "section_states" in view.table_names:
-        calls = view.table("section_states")
-    elif "states" in view.table_names and "call" in view.table("states"):
-        calls = view.table("states").merge(pd.DataFrame({"section": sections}), how="cross")
-    else:
-        return np.zeros((len(sections), len(states)), bool)
-    absent = pd.MultiIndex.from_frame(calls.loc[calls["call"] == "absent", ["section", "state"]].astype(str))
-    return np.asarray(pd.MultiIndex.from_product([sections, states]).isin(absent)).reshape(len(sections), -1)
+    pairs = pd.MultiIndex.from_product([sections, states], names=["section", "state"]).to_frame(index=False)
+    is_absent = np.zeros(len(pairs), bool)
+    for name, keys in (("states", ["state"]), ("section_states", ["section", "state"])):
+        if name in view.table_names and "call" in (calls := view.table(name)):
+            absent = pd.MultiIndex.from_frame(calls.loc[calls["call"] == "absent", keys].astype(str))
+            is_absent |= pd.MultiIndex.from_frame(pairs[keys]).isin(absent)
+    return is_absent.reshape(len(sections), -1)

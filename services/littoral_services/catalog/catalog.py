@@ -11,7 +11,7 @@ from littoral.errors import BadInputError, DamagedError, NotAllowedError, NotFou
 from littoral.store.files import is_intact, listing_digest
 from littoral.store.lineage import parameters_of
 from littoral.store.stored import malformed
-from littoral.store.writing import FORMAT_VERSION
+from littoral.store.upgrade import FORMAT_VERSION
 from littoral.v1 import catalog_pb2 as messages
 from littoral.v1.catalog_pb2 import Artifact
 from littoral.v1.jobs import JOBS
@@ -132,6 +132,8 @@ def finish_upload(request: messages.FinishUploadRequest, call: Call) -> Artifact
             artifacts.erase_folder(upload.folder)
             raise
         upload.ClearField("uploader")
+        if upload.source:
+            upload.source_sha256 = listing_digest(artifacts.get(upload.source).files)
         committed = artifacts.commit(upload)
     artifacts.bucket.delete(artifacts.key("uploads", upload.id))
     return committed

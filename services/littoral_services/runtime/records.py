@@ -5,6 +5,7 @@ import hashlib
 from google.protobuf.message import DecodeError
 
 from littoral.store.model_file import decode_arrays, encode_arrays
+from littoral.store.upgrade import needs_checksums
 from littoral.v1.catalog_pb2 import Artifact
 from littoral_models.numerics.arrays import Arrays
 
@@ -29,11 +30,14 @@ def encode_record(artifact: Artifact) -> bytes:
 
 
 def decode_record(content: bytes, artifact_id: str, has_store: bool = True) -> Artifact | None:
-    """None if it is damaged. Records of 0.1.0 have no checksum, and are checked for consistency alone."""
-    body = _verified(content) if content[-TRAILER_BYTES:].startswith(FIELD_HEADER) else content
+    """None if it is damaged."""
+    has_checksum = content[-TRAILER_BYTES:].startswith(FIELD_HEADER)
+    body = _verified(content) if has_checksum else content
     try:
         artifact = Artifact.FromString(body or b"")
     except DecodeError:
+        return None
+    if needs_checksums(artifact) and not has_checksum:
         return None
     if artifact.id != artifact_id or artifact.size_bytes != sum(file.size_bytes for file in artifact.files):
         return None

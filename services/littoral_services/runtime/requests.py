@@ -14,7 +14,7 @@ import littoral_services
 from littoral import __version__
 from littoral.contracts import TABLE_KINDS, FieldSpec, JobSpec
 from littoral.errors import BadInputError, ExhaustedError
-from littoral.store.writing import FORMAT_VERSION
+from littoral.store.upgrade import FORMAT_VERSION
 from littoral.v1.catalog_pb2 import Artifact
 from littoral.v1.options_pb2 import Reference
 from littoral_services.runtime.artifacts import Artifacts

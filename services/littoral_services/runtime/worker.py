@@ -15,6 +15,7 @@ from littoral.store.files import listing_digest
 from littoral.store.lineage import request_of
 from littoral.store.output import Output
 from littoral.store.supersession import Footprint, amends, current_outputs
+from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.view import View
 from littoral.store.writing import write_store
 from littoral.v1.catalog_pb2 import Artifact
@@ -143,7 +144,7 @@ def run_job(draft: Artifact, artifacts: Artifacts, monitor: Monitor) -> Artifact
         draft.rows, draft.genes = source.rows if output.kept_rows is None else len(output.kept_rows), source.genes
         draft.source_sha256 = listing_digest(source.files)
         ids, output = screened.whole.ids, _placed_after(screened.passed, draft.kind, screened.on_all_rows(output))
-    draft.code_version, draft.device = code_version(), device.used()
+    draft.format_version, draft.code_version, draft.device = FORMAT_VERSION, code_version(), device.used()
     with Scratch() as folder:
         write_store(folder / "result.zarr", output, ids)
         return artifacts.add(draft, folder / "result.zarr")

@@ -199,14 +199,14 @@ def _defining_steps(view: View, labelling: str) -> list[Step]:
 
 
 def _readers(view: View, labelling: str) -> list[Step]:
-    """The analyses that read it. Those of 0.1.0 do not say what they read, so any that may have is taken."""
+    """The analyses that read it. Of those that do not say what they read, any that may have is taken."""
     name = name_of(labelling)
     later = view.steps[[step.id for step in view.steps].index(view.authors(name)[0].id) + 1 :]
     return [step for step in later if is_analysis(step) and (name in step.stored.reads or _may_have_read(step))]
 
 
 def _may_have_read(step: Step) -> bool:
-    return not step.stored.reads and step.kind in JOBS and JOBS[step.kind].served_by == "analytics"
+    return not step.stored.reads_are_known and step.kind in JOBS and JOBS[step.kind].served_by == "analytics"
 
 
 def _with_other_names(renaming: Renaming, view: View, step: Step) -> Renaming:

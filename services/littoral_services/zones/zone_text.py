@@ -3,7 +3,8 @@
 import pandas as pd
 
 from littoral_models.numerics.arrays import Arrays
-from littoral_models.zones.methods import is_published, is_released
+from littoral_models.zones import model as methods
+from littoral_models.zones.methods import method_of
 
 SPARROW = "SPARROW (Zhao et al. 2024)"
 REGRESSION = "a softmax regression on each cell's own expression and its averages over neighbourhoods of several widths"
@@ -35,8 +36,8 @@ def published_method(is_shared: bool) -> str:
 
 def frozen_method(model: Arrays) -> str:
     network = "a graph-attention network over each section's neighbour graph"
-    kind = f"{SPARROW}, {network}" if is_published(model) else network if is_released(model) else REGRESSION
-    return f"Zones were assigned by a frozen model: {kind}."
+    kinds = {methods.SPARROW: f"{SPARROW}, {network}", methods.ATTENTION: network, methods.REGRESSION: REGRESSION}
+    return f"Zones were assigned by a frozen model: {kinds[method_of(model)]}."
 
 
 def choice_note(zones: int, choice: pd.DataFrame) -> str:

@@ -15,8 +15,8 @@ from littoral_models.genes.matching import MatchedPanels
 from littoral_models.numerics.arrays import Array, Arrays, HeldCounts
 from littoral_models.zones.default import fit_zones
 from littoral_models.zones.layout import Tissue, check_number
-from littoral_models.zones.methods import is_published, load_model
-from littoral_models.zones.model import KIND, Fit, require_model_genes, section_work
+from littoral_models.zones.methods import load_model, method_of
+from littoral_models.zones.model import KIND, SPARROW, Fit, require_model_genes, section_work
 from littoral_services.runtime.context import Context
 from littoral_services.shared.batches import batches_of, fields_of
 from littoral_services.shared.genes import gene_index
@@ -38,7 +38,7 @@ def check_find_zones(request: messages.FindZonesRequest, context: Context) -> No
         if chosen := [name for name, value in given.items() if value]:
             raise InputError("BAD_OPTION", f"A frozen model is applied as it is. Leave out {' and '.join(chosen)}.")
         arrays = context.model(request.model, KIND)
-        genes, published = load_model(arrays).genes, is_published(arrays)
+        genes, published = load_model(arrays).genes, method_of(arrays) == SPARROW
         require_model_genes(model_columns(_match(request, context, genes), len(genes)))
     if published and request.batch:
         raise InputError("BAD_OPTION", "The published method corrects no batches. Leave out batch, or use the default.")

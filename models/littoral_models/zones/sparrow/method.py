@@ -1,6 +1,7 @@
 """Zones from graph attention over the cell model's embedding, which tissue and scRNA-seq share."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +18,7 @@ from littoral_models.numerics.weights import best_device, load_weights, weights_
 from littoral_models.zones.familiarity import fit_familiarity, zone_means
 from littoral_models.zones.features import Sample, learn_projection, patterned_genes
 from littoral_models.zones.layout import Layout, Tissue, check_number, lay_out, require_occupied
-from littoral_models.zones.model import Embedded, Fit, ZoneModel
+from littoral_models.zones.model import SPARROW, Embedded, Fit, ZoneModel
 from littoral_models.zones.settings import DEFAULT
 from littoral_models.zones.sparrow.network import MOST_WIDTH, Shape, ZoneNetwork, neighbour_table
 from littoral_models.zones.sparrow.training import TILE, train_network
@@ -30,6 +31,7 @@ LEARNING_CELLS = 100_000
 
 @dataclass(frozen=True)
 class SparrowLabeller:
+    method: ClassVar[str] = SPARROW
     cells: CellModel
     network: ZoneNetwork
     neighbours: int

@@ -1,6 +1,7 @@
-"""Apply a default zone model that release 0.1.0 saved: graph attention over averaged evidence for each zone."""
+"""Graph attention over averaged evidence for each zone. No fit trains it, but users' saved models hold it."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from littoral_models.monitor import Monitor
 from littoral_models.numerics.arrays import Array, Arrays, Sparse
 from littoral_models.numerics.weights import best_device, load_weights, weights_of
 from littoral_models.zones.layout import Layout, Tissue, averages, averaging
-from littoral_models.zones.model import Embedded
+from littoral_models.zones.model import ATTENTION, Embedded
 from littoral_models.zones.scale import MOST_HOPS, doubling
 from littoral_models.zones.sparrow.network import Graph, Shape, ZoneNetwork, neighbour_table
 from littoral_models.zones.states import MOST_COMPONENTS, MOST_STATES, align_batches, named_batches, state_memberships
@@ -39,7 +40,8 @@ class ResidualNetwork(ZoneNetwork):
 
 
 @dataclass(frozen=True)
-class ReleasedLabeller:
+class AttentionLabeller:
+    method: ClassVar[str] = ATTENTION
     genes: tuple[str, ...]
     projection: Projection
     evidence: Arrays  # states, enrichment, directions and scales
@@ -81,7 +83,7 @@ class ReleasedLabeller:
         return own | self.projection.to_arrays() | weights_of(self.network, "network.")
 
     @classmethod
-    def from_arrays(cls, stored: ModelArrays, genes: tuple[str, ...], neighbours: int) -> "ReleasedLabeller":
+    def from_arrays(cls, stored: ModelArrays, genes: tuple[str, ...], neighbours: int) -> "AttentionLabeller":
         sizes = range(1, MOST_STATES + 1), range(1, MOST_COMPONENTS + 1)
         states, components = stored.numbers("evidence.states", *sizes).shape
         hops, shape = stored.count("hops", MOST_HOPS), Shape.from_arrays(stored, 0)

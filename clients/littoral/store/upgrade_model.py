@@ -1,0 +1,50 @@
+"""Bring a model that an earlier release saved to today's arrays, in memory. No other code knows an earlier model.
+
+Version 1 was written by 0.1.0 and 0.2.0, and does not name its method: only its arrays tell.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from littoral.errors import BadInputError
+from littoral.store.dataset import Array
+
+MODEL_FORMAT_VERSION = 2
+Arrays: TypeAlias = dict[str, Array]
+
+
+def require_known(version: int) -> None:
+    if version > MODEL_FORMAT_VERSION:
+        raise BadInputError("NEWER_FORMAT", "A newer Littoral wrote this model. Upgrade Littoral to use it.")
+
+
+def needs_checksum(version: int) -> bool:
+    return version >= 2
+
+
+def upgraded_model(arrays: Arrays, version: int) -> Arrays:
+    """The arrays may have come from anybody. The model that loads them checks them."""
+    kind = arrays["kind"].item()
+    return FROM_1[kind](arrays) if version == 1 and kind in FROM_1 else arrays
+
+
+def _cell_types_from_1(arrays: Arrays) -> Arrays:
+    return arrays | {"method": np.array("profiles" if "profiles" in arrays else "network")}
+
+
+def _zones_from_1(arrays: Arrays) -> Arrays:
+    if "network.blend" in arrays:
+        method = "attention"  # the default of 0.1.0
+    else:
+        method = "sparrow" if "network.head.weight" in arrays else "regression"
+    has_familiarity = method == "regression" or "familiarity.limit" in arrays
+    return arrays | {"method": np.array(method), "has_familiarity": np.array(has_familiarity)}
+
+
+# A kind that is not listed has the same arrays in both versions.
+FROM_1: dict[str, Callable[[Arrays], Arrays]] = {
+    "cell types": _cell_types_from_1,
+    "zones": _zones_from_1,
+}
