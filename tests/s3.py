@@ -1,18 +1,26 @@
 """An S3 store with the gaps that some real ones have. It knows no bulk deletion, and can ignore If-None-Match."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
+
+UNSET = {"lifecycle": "NoSuchLifecycleConfiguration", "object-lock": "ObjectLockConfigurationNotFoundError"}
+# What an agent such as EKS Pod Identity's hands out, here at /role.
+ROLE = {"AccessKeyId": "role", "SecretAccessKey": "any", "Token": "any", "Expiration": "2100-01-01T00:00:00Z"}
 
 
 class PartialStore(ThreadingHTTPServer):
     def __init__(self, tls):
         super().__init__(("127.0.0.1", 0), _Pages)
-        self.socket = tls.wrap_socket(self.socket, server_side=True)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.objects, self.ignores_conditions = {}, False
+        self.settings = {"versioning": "<VersioningConfiguration/>"}
+        self.requests = []  # each path, with its signature
         self.env = {
             "LITTORAL_STORE_URL": "s3://littoral",
-            "AWS_ENDPOINT": f"https://127.0.0.1:{self.server_port}",
+            "AWS_ENDPOINT": f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}",
             "AWS_ACCESS_KEY_ID": "any",
             "AWS_SECRET_ACCESS_KEY": "any",
         }
@@ -21,9 +29,15 @@ class PartialStore(ThreadingHTTPServer):
 
 class _Pages(BaseHTTPRequestHandler):
     def do_GET(self):
-        if query := urlsplit(self.path).query:
-            kind = "VersioningConfiguration" if "versioning" in query else "ListBucketResult"
-            return self._answer(200, f"<{kind}><Name>littoral</Name></{kind}>".encode())
+        self.server.requests.append((self.path, self.headers["Authorization"]))
+        if self.path.endswith("/role"):
+            return self._answer(200, json.dumps(ROLE).encode())
+        for name in parse_qs(urlsplit(self.path).query, keep_blank_values=True):
+            if name in self.server.settings:
+                return self._answer(200, self.server.settings[name].encode())
+            if name in UNSET:
+                return self._answer(404, f"<Error><Code>{UNSET[name]}</Code></Error>".encode())
+            return self._answer(200, b"<ListBucketResult><Name>littoral</Name></ListBucketResult>")
         content = self.server.objects.get(self.path)
         return self._answer(404) if content is None else self._answer(200, content)
 

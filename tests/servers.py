@@ -86,11 +86,12 @@ class Provider(ThreadingHTTPServer):
         self.polls = self.refreshes = self.skew = 0
         self.lifetime, self.claims = 3600, {"groups": ["admins"]}
         self.forms, self.refusal = [], None
+        self.key_name, self.key_fetches, self.dropped_polls, self.unrenewable = "only", 0, 0, None
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def token(self, subject="ada", key=None, **claims):
+    def token(self, subject="ada", key=None, key_name=None, **claims):
         usual = {"iss": self.issuer, "aud": "littoral", "sub": subject, "exp": time.time() + self.lifetime}
-        return jwt.encode(usual | claims, key or self.key, "RS256", {"kid": "only"})
+        return jwt.encode(usual | claims, key or self.key, "RS256", {"kid": key_name or self.key_name})
 
 
 class _ProviderPages(BaseHTTPRequestHandler):
@@ -100,7 +101,12 @@ class _ProviderPages(BaseHTTPRequestHandler):
         endpoints = {
             name: f"{issuer}/{name}" for name in ("jwks_uri", "token_endpoint", "device_authorization_endpoint")
         }
-        self._answer({"keys": [key | {"kid": "only"}]} if self.path == "/jwks_uri" else endpoints | {"issuer": issuer})
+        self.server.key_fetches += self.path == "/jwks_uri"
+        self._answer(
+            {"keys": [key | {"kid": self.server.key_name}]}
+            if self.path == "/jwks_uri"
+            else endpoints | {"issuer": issuer}
+        )
 
     def do_POST(self):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
@@ -110,7 +116,12 @@ class _ProviderPages(BaseHTTPRequestHandler):
         if self.path == "/device_authorization_endpoint":
             codes = {"device_code": "device", "user_code": "WDJB-MJHT", "verification_uri": self.server.issuer}
             return self._answer(codes | {"interval": 0.05, "expires_in": 60})
+        if self.server.dropped_polls:
+            self.server.dropped_polls -= 1
+            return time.sleep(0.3)
         if form["grant_type"] == "refresh_token":
+            if self.server.unrenewable in form["scope"].split():
+                return self._answer({"error": "invalid_request", "error_description": "AADSTS90009: for itself"}, 400)
             self.server.refreshes += 1
             if form["refresh_token"] != str(self.server.polls):
                 return self._answer({"error": "invalid_grant"}, 400)

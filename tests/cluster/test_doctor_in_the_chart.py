@@ -59,7 +59,7 @@ def test_each_wrong_setting_is_named_with_its_remedy(release, env, doctor):
     found = doctor(AWS_SECRET_ACCESS_KEY="wrong", LITTORAL_DATABASE_URL=url.replace("@", "wrong@"))
     assert "store.existingSecret" in found["bucket"] and "database.existingSecret" in found["database"]
     found = doctor(AWS_ALLOW_HTTP="false", LITTORAL_DATABASE_URL=url.replace("=disable", "=require"))
-    assert "AWS_ALLOW_HTTP" in found["create-only puts"] and "sslmode" in found["database"]
+    assert "AWS_ALLOW_HTTP" in found["bucket"] and "sslmode" in found["database"]
     release["minio"].stop()
     assert "networkPolicy.egress" in doctor()["bucket"]
     release.start("minio")

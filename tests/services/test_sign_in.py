@@ -6,13 +6,16 @@ import ssl
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 import littoral
 from littoral.errors import BadInputError, NotAllowedError, NotSignedInError, UnavailableError
-from littoral.transport import sign_in
+from littoral.transport import issuer, sign_in
 from littoral.transport.trust import grpc_roots
+from littoral_services.runtime import oidc
 from littoral_services.runtime.oidc import Tokens
 from littoral_services.runtime.settings import Settings
 from tests.servers import Authority, Provider, serving
@@ -137,11 +140,59 @@ def test_login_asks_for_the_servers_scopes_and_repeats_the_providers_reason(serv
     assert "invalid_grant: Client not allowed" in cli("login", "--address", server.address, check=False).stderr
 
 
-def test_a_single_use_refresh_token_is_used_once(provider, monkeypatch):
-    def make_due(**changes):
-        file = sign_in._file("server")
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"renew_at": 0, **changes}))
+def make_due(**changes):
+    file = sign_in._file("server")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"renew_at": 0, **changes}))
 
+
+def test_login_slows_down_and_goes_on_after_polls_that_time_out(provider, monkeypatch):
+    def show(_):
+        monkeypatch.setattr(issuer, "TIMEOUT_SECONDS", 0.2)
+        provider.dropped_polls = 2
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        issuer.TIMEOUT_SECONDS = 0.2 if provider.dropped_polls else 15
+
+    pauses = []
+    monkeypatch.setattr(sign_in, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic, time=time.time))
+    sign_in.log_in("server", {"issuer": provider.issuer, "client_id": "littoral"}, show)
+    assert sign_in.saved_token("server") and pauses[:3] == [0.05, 0.1, 0.2]
+
+
+def test_a_rotated_key_works_at_once_and_made_up_keys_do_not_flood_the_provider(server, provider, monkeypatch):
+    tokens = Tokens(Settings(oidc_issuer=provider.issuer))
+    assert tokens.person(provider.token()).user == "ada"
+    monkeypatch.setattr(provider, "key", rsa.generate_private_key(65537, 2048))
+    monkeypatch.setattr(provider, "key_name", "rotated")
+    assert tokens.person(provider.token()).user == "ada"
+
+    before, made_up = provider.key_fetches, provider.token(key_name="made up")
+    monkeypatch.setattr(oidc, "KEY_FETCH_PAUSE_SECONDS", 600)
+    with pytest.raises(NotSignedInError, match="not a JWT that"):
+        tokens.person(made_up)
+    with pytest.raises(UnavailableError, match="Try again"):
+        tokens.person(made_up)
+    assert provider.key_fetches == before + 1 and tokens.person(provider.token()).user == "ada"
+
+    # A client waits out the pause, and then gets the true answer.
+    with pytest.raises(NotSignedInError, match="not a JWT that"):
+        littoral.connect(server.address, token=made_up).list()
+    monkeypatch.setattr(provider, "key_name", "rotated again")
+    assert littoral.connect(server.address, token=provider.token(groups=["admins"])).list() == []
+
+
+def test_entra_renews_a_token_for_its_own_application_by_the_bare_id(provider, monkeypatch):
+    monkeypatch.setattr(provider, "unrenewable", f"api://{APPLICATION}/access")
+    sign_in.log_in("server", {"issuer": provider.issuer, "client_id": APPLICATION, "scopes": SCOPES}, print)
+    for requests in (2, 1):
+        before = len(provider.forms)
+        make_due(expires_at=0)
+        assert sign_in.saved_token("server") and len(provider.forms) == before + requests
+        assert provider.forms[-1]["scope"] == f"{APPLICATION}/access offline_access"
+
+
+def test_a_single_use_refresh_token_is_used_once(provider, monkeypatch):
     sign_in.log_in("server", {"issuer": provider.issuer, "client_id": "littoral", "scopes": SCOPES}, print)
     first, before = sign_in.saved_token("server"), provider.refreshes
     make_due()

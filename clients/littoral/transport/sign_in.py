@@ -39,9 +39,15 @@ def log_in(address: str, server: Mapping[str, str], show: Callable[[str], None])
     show(f"Open {grant['verification_uri']} and enter the code {grant['user_code']}")
     pause, deadline = float(grant.get("interval", 5)), time.monotonic() + float(grant["expires_in"])
     form = {"grant_type": DEVICE_GRANT, "device_code": grant["device_code"], "client_id": client_id}
-    while time.monotonic() < deadline:
-        time.sleep(pause)
-        answer = issuer.ask(provider["token_endpoint"], **form)
+    outage = None
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        try:
+            answer, outage = issuer.ask(provider["token_endpoint"], **form), None
+        except UnavailableError as error:
+            # Section 3.5 of the RFC has a client slow down, and go on.
+            pause, outage = 2 * pause or 1, error
+            continue
         if "access_token" in answer.body:
             # A renewal may ask for no more than was granted.
             granted = answer.body.get("scope") or scopes
@@ -52,7 +58,7 @@ def log_in(address: str, server: Mapping[str, str], show: Callable[[str], None])
         if answer.body.get("error") not in ("authorization_pending", "slow_down"):
             raise NotSignedInError("SIGN_IN_FAILED", f"Signing in failed ({answer.refusal}).")
         pause += 5 * (answer.body["error"] == "slow_down")
-    raise NotSignedInError("SIGN_IN_FAILED", "The code expired before it was entered. Try again.")
+    raise outage or NotSignedInError("SIGN_IN_FAILED", "The code expired before it was entered. Try again.")
 
 
 def log_out(address: str) -> None:
@@ -114,6 +120,12 @@ def _renewed(address: str, saved: dict[str, Any]) -> dict[str, Any]:
     # Entra ID needs the scope again, to know which API the token is for.
     form = {name: saved[name] for name in ("refresh_token", "client_id", "scope") if name in saved}
     answer = issuer.ask(saved["endpoint"], grant_type="refresh_token", **form)
+    # It may also refuse to renew an application's token for itself, unless the scope names it by its bare id.
+    own = saved["client_id"]
+    if "AADSTS90009" in answer.refusal and f"api://{own}/" in form.get("scope", ""):
+        form["scope"] = form["scope"].replace(f"api://{own}/", f"{own}/")
+        saved = saved | {"scope": form["scope"]}
+        answer = issuer.ask(saved["endpoint"], grant_type="refresh_token", **form)
     if "access_token" not in answer.body:
         raise NotSignedInError("SIGN_IN_EXPIRED", f"Your sign-in has ended ({answer.refusal}). Run `littoral login`.")
     _write(address, saved := saved | _tokens(answer.body))

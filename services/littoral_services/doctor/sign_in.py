@@ -59,13 +59,19 @@ def _check_clock(skew: float | None) -> Check:
 
 
 def known_mistake(settings: Settings) -> Check | None:
-    """Settings with which a provider signs people in, and then gives them a token for its own API."""
+    """Settings with which a provider signs people in, and then gives them a token that does not serve."""
     url = urlsplit(settings.oidc_issuer)
     if url.path.endswith("/v2.0") and set(settings.oidc_scopes.split()) <= OPENID_SCOPES:
         return failed(
             "sign-in",
             "Entra ID answers these scopes with a token for Microsoft Graph.",
             "Expose a scope of the application's own API, and add it to LITTORAL_OIDC_SCOPES (auth.oidc.scopes).",
+        )
+    if url.path.endswith("/v2.0") and f"api://{settings.oidc_client_id}/" in settings.oidc_scopes:
+        return warned(
+            "sign-in",
+            "Entra ID may refuse to renew a token whose scope names the client by its api:// address (AADSTS90009).",
+            f"In LITTORAL_OIDC_SCOPES (auth.oidc.scopes), begin that scope with {settings.oidc_client_id}/ instead.",
         )
     if (url.hostname or "").endswith(OKTA_DOMAINS) and not url.path.startswith("/oauth2/"):
         return failed(

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import obstore.exceptions
 import obstore.store
@@ -18,6 +20,15 @@ RETRIES: Any = {
     "retry_timeout": timedelta(minutes=3),
     "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=3), "base": 2},
 }
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str  # of the bucket itself
+    prefix: str  # of every key: empty, or ending in a slash
+    region: str
+    access_key: str
+    session_token: str | None
 
 
 class Bucket:
@@ -43,6 +54,15 @@ class Bucket:
         return obstore.store.S3Store.from_url(
             self._url, retry_config=self._retries, client_options=client, disable_bulk_delete=True
         )
+
+    def location(self) -> Location:
+        """What the client made of the AWS_* variables, read from a URL that it signs."""
+        signed = urlsplit(obstore.sign(self._store, "GET", "key", timedelta(seconds=1)))
+        query, prefix = dict(parse_qsl(signed.query)), f"{self._store.prefix}/" if self._store.prefix else ""
+        access_key, _, region, *_ = query["X-Amz-Credential"].rsplit("/", 4)
+        path = signed.path.rsplit("/", prefix.count("/") + 1)[0] or "/"
+        url = f"{signed.scheme}://{signed.netloc}{path}"
+        return Location(url, unquote(prefix), region, access_key, query.get("X-Amz-Security-Token"))
 
     def require_reachable(self) -> None:
         """A missing bucket would otherwise read as an empty one."""

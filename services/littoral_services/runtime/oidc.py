@@ -1,5 +1,7 @@
 """Access tokens from an OIDC provider: whether one is genuine, and whom it names."""
 
+import threading
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +16,8 @@ from littoral_services.runtime.settings import Settings
 # Never the HMAC family, with which the issuer's public key would pass as a secret.
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA"]
 CLOCK_SKEW_SECONDS = 60
+# After a fetch that did not find a token's key, so that made-up keys cannot flood the provider.
+KEY_FETCH_PAUSE_SECONDS = 1
 MICROSOFT_GRAPH = ("00000003-0000-0000-c000-000000000000", "https://graph.microsoft.com")
 TOO_MANY_GROUPS = (
     "Your provider left your groups out of the token, since they are too many. Its operator can send only the groups "
@@ -31,6 +35,7 @@ class Person:
 class Tokens:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._fetching, self._next_fetch = threading.Lock(), 0.0
 
     @cached_property
     def keys(self) -> jwt.PyJWKClient:
@@ -69,12 +74,31 @@ class Tokens:
             raise _bad("The token is not a JWT that this server's provider signed.") from None
 
     def _key_of(self, token: str) -> Any:
+        name = jwt.get_unverified_header(token).get("kid")
+        key = self._known_key(name) or self._new_key(name)
+        if key is None:
+            raise jwt.InvalidKeyError
+        return key.key
+
+    def _known_key(self, name: Any, refresh: bool = False) -> jwt.PyJWK | None:
         try:
-            return self.keys.get_signing_key_from_jwt(token).key
-        except (LittoralError, jwt.PyJWKClientConnectionError, OSError, ValueError) as error:
+            return self.keys.match_kid(self.keys.get_signing_keys(refresh), name)
+        except (LittoralError, jwt.PyJWTError, OSError, ValueError) as error:
             raise UnavailableError(
                 "ISSUER_UNAVAILABLE", "The server cannot reach its sign-in provider. `littoral doctor` there says why."
             ) from error
+
+    def _new_key(self, name: Any) -> jwt.PyJWK | None:
+        """The provider may just have rotated its keys. A token is called forged only after a fresh look."""
+        with self._fetching:
+            if key := self._known_key(name):
+                return key
+            if time.monotonic() < self._next_fetch:
+                raise UnavailableError("KEY_UNCHECKED", "The token's signing key is new to this server. Try again.")
+            try:
+                return (key := self._known_key(name, refresh=True))
+            finally:
+                self._next_fetch = time.monotonic() + KEY_FETCH_PAUSE_SECONDS * (key is None)
 
     def _explain_mismatch(self, claims: dict[str, Any]) -> None:
         """Before the signature is checked, since a token for another service may not be checkable at all."""
