@@ -130,6 +130,8 @@ def _outputs_of(step: Step, adata: ad.AnnData, keys: dict[str, str]) -> dict[str
         "notes": stored.contents["notes"],
         "charts": [asdict(chart) for chart in stored.charts],
         "method": stored.method,
+        "meanings": {key: meaning.to_json() for key, meaning in stored.meanings.items()},
+        "templates": stored.templates,
         "reads": sorted(stored.reads),
         "reads_are_known": stored.reads_are_known,
     }

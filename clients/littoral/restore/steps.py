@@ -12,9 +12,11 @@ from littoral.restore.data import RestoredData, restore_data, restore_frame
 from littoral.restore.embeddings import own_embeddings
 from littoral.restore.export import Export
 from littoral.store.dataset import Dataset
+from littoral.store.meanings import meaning_from_json
 from littoral.store.model_file import decode_model
 from littoral.store.output import Amendment, Chart, Output
 from littoral.store.supersession import Name
+from littoral.store.templates import by_plain_text, with_texts
 
 EDITED = (
     "The export of this result was edited or subset. Its values for each spot or cell are the edited ones, but its "
@@ -89,10 +91,12 @@ def _output(export: Export, at: int, data: RestoredData, edits: _Edits) -> tuple
         notes=tuple(step["notes"]),
         charts=tuple(Chart(**chart) for chart in step["charts"]),
         method=str(step["method"]),
+        meanings={key: meaning_from_json(each) for key, each in step["meanings"].items()},
         reads=reads,
         reads_are_known=bool(step["reads_are_known"]),
         amendment=Amendment.from_json(step.get("amendment", {})),
     )
+    output = with_texts(output, by_plain_text(step["templates"]))
     own: set[Name] = {*output.names, *(("column", column["name"]) for column in step["columns"])}
     lost = {label for name in own | reads for label in edits.lost_labels.get(name, ())}
     output = replace(output, tables=_tables(export, step, data.dataset, lost))

@@ -1,12 +1,13 @@
 """What one analysis adds to its input."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
 from littoral.store.dataset import Array, Dataset
+from littoral.store.meanings import Meaning
 from littoral.store.supersession import Name, names_of
 
 ChartKind: TypeAlias = Literal[
@@ -99,6 +100,7 @@ class Output:
     notes: tuple[str, ...] = ()  # what the user must know to trust this; see also `littoral.store.cautions`
     charts: tuple[Chart, ...] = ()
     method: str = ""  # sentences for a paper's methods section, with citations
+    meanings: Mapping[str, Meaning] = field(default_factory=dict)  # by each part's name; others are ignored
     dataset: Dataset | None = None  # new rows, from a reader or a simulator; the per-row parts then describe these
     reads: frozenset[Name] = frozenset()  # what it was computed from in its source; the runtime fills this in
     reads_are_known: bool = True  # False for a result of an earlier format that did not record them

@@ -16,6 +16,7 @@ from zarr.storage import StoreLike
 
 from littoral.errors import BadInputError
 from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Sparse
+from littoral.store.meanings import meaning_from_json
 from littoral.store.model_file import decode_model
 from littoral.store.output import Amendment, Chart
 from littoral.store.selection import select_rows, select_values
@@ -92,6 +93,8 @@ class Stored:
         self.reads: frozenset[Name] = frozenset((slot, name) for slot, name in self.contents["reads"])
         self.reads_are_known: bool = self.contents["reads_are_known"]
         self.amendment = Amendment.from_json(self.contents["amendment"])
+        self.meanings = {key: meaning_from_json(each) for key, each in self.contents["meanings"].items()}
+        self.templates: list[str] = self.contents["templates"]  # of its notes, titles, captions and facts
         self._rewritten: dict[Name, Stored] = {}
         self._cache: dict[Name, Any] = {}
         self._described = {column["name"]: column for column in self.contents["obs"]}

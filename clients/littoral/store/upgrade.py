@@ -43,7 +43,11 @@ def _version(version: int, verb: str) -> int:
 def _outputs_from_1(step: Described) -> Described:
     """What stores and exports both say of one step. 0.1.0 did not record what a step read."""
     unamended = {"drops": [], "rewording": {}, "keeps_facts": False, "edited": []}
-    return {"reads": [], "amendment": unamended} | step | {"reads_are_known": bool(step.get("reads"))}
+    return (
+        {"reads": [], "amendment": unamended, "meanings": {}, "templates": []}
+        | step
+        | {"reads_are_known": bool(step.get("reads"))}
+    )
 
 
 def _dataset_from_1(dataset: Described) -> Described:

@@ -16,6 +16,8 @@ from littoral.errors import BadInputError
 from littoral.store.dataset import Array, Dataset, RowSlices, Sparse
 from littoral.store.model_file import encode_arrays
 from littoral.store.output import Output
+from littoral.store.placeholders import is_template
+from littoral.store.templates import as_stored, texts_of
 from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.zarr_files import ZarrWriter
 
@@ -30,7 +32,8 @@ LARGEST_COUNT = 1 << 24  # counts are stored as float32, which holds every whole
 
 def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> None:
     """`ids` names the rows that the per-row parts describe, unless the output brings its own data."""
-    store = ZarrWriter(folder)
+    store, templates = ZarrWriter(folder), sorted(set(filter(is_template, texts_of(output))))
+    output = as_stored(output)
     for name in ("obsm", "uns", "uns/tables"):
         store.add_group(name, _encoding("dict"))
     contents: dict[str, Any] = {
@@ -42,6 +45,8 @@ def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> No
         "matrices": {name: [str(label) for label in matrix.columns] for name, matrix in output.matrices.items()},
         "columns": [] if output.columns is None else [str(name) for name in output.columns],
         "has_model": output.model is not None,
+        "meanings": {key: meaning.to_json() for key, meaning in output.meanings.items()},
+        "templates": templates,
         "reads": sorted(output.reads),
         "reads_are_known": output.reads_are_known,
         "amendment": output.amendment.to_json(),

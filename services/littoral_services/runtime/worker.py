@@ -14,6 +14,7 @@ from littoral.places import Scratch
 from littoral.store.files import listing_digest
 from littoral.store.lineage import request_of
 from littoral.store.output import Output
+from littoral.store.placeholders import plain
 from littoral.store.supersession import Footprint, amends, current_outputs
 from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.view import View
@@ -133,7 +134,9 @@ def run_job(draft: Artifact, artifacts: Artifacts, monitor: Monitor) -> Artifact
     if carries_names(context.applied_model):
         output = with_names_of(context.applied_model, output, context.open(request.source))
     if not output.names and output.dataset is None and output.kept_rows is None:
-        raise BadInputError("NOTHING_FOUND", " ".join(output.notes) or f"{draft.kind} found nothing in these data.")
+        raise BadInputError(
+            "NOTHING_FOUND", plain(" ".join(output.notes)) or f"{draft.kind} found nothing in these data."
+        )
     monitor.report("Storing the result")
     ids = None
     if output.dataset is not None:
