@@ -86,7 +86,7 @@ def as_stored(output: Output) -> Output:
     """Its parts without placeholders, and the meaning of each under its key."""
     columns = {} if output.columns is None else {str(name): values for name, values in output.columns.items()}
     parts = {"column": columns, "matrix": dict(output.matrices), "table": dict(output.tables)}
-    meanings, columns_changed = {}, False
+    meanings, columns_changed = dict[str, Meaning](), False
     for slot, named in parts.items():
         for name, part in named.items():
             named[name], meaning = _stored_part(part, slot, meaning_of(output, slot, name))
