@@ -34,7 +34,7 @@ def mapped(values: pd.Series, change: Callable[[Any], Any], order: Iterable[str]
 def texts_in(values: pd.Series) -> list[Any]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return list(values.cat.categories)
-    return list(values.dropna().unique()) if values.dtype.kind == "O" else []
+    return list(values.dropna().unique()) if pd.api.types.infer_dtype(values) == "string" else []
 
 
 def by_plain_text(templates: Iterable[str]) -> Callable[[Any], Any]:

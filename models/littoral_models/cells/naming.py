@@ -28,6 +28,10 @@ LONG_LIST = 4  # of so many markers, a single measured one does not describe the
 LEAST_RISE, LEAST_SHARE = 0.2, 0.25
 
 
+def is_numbered(name: str) -> bool:
+    return name.startswith("cluster ") and name.removeprefix("cluster ").isdigit()
+
+
 def numbered(codes: Array) -> tuple[str, ...]:
     return tuple(f"cluster {number + 1}" for number in range(codes.max() + 1))
 

@@ -68,13 +68,13 @@ def transfer_types(
 
     unresolved = indistinct_types(reference, depth, rng)
     classes = tuple(UNKNOWN if name in unresolved else name for name in classifier.classes)
-    notes = _scarce_types(reference)
+    notes = []
     if novelty.usual_misfit > POOR_FIT:
         notes.append("The reference fits most cells poorly. Check that it is of the same tissue and species.")
     return Transfer(replace(classifier, classes=classes), platform.efficiency, unresolved, tuple(notes))
 
 
-def _scarce_types(reference: Reference) -> list[str]:
+def scarce_types(reference: Reference) -> dict[str, int]:
+    """Those with too few cells to be called reliably, and how many they have."""
     sizes = np.bincount(reference.codes)
-    scarce = [f"{name} ({size})" for name, size in zip(reference.types, sizes, strict=True) if size < FEW_CELLS]
-    return [f"The reference has too few cells to call these types reliably: {', '.join(scarce)}."] if scarce else []
+    return {name: int(size) for name, size in zip(reference.types, sizes, strict=True) if size < FEW_CELLS}

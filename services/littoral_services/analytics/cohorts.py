@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import pandas as pd
 
+from littoral.store.meanings import Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention, mention_each
 from littoral.v1 import cohorts_pb2 as messages
 from littoral_models.analytics.cohorts import measures
 from littoral_models.analytics.cohorts.comparison import design_notes
@@ -48,25 +51,40 @@ def compare_composition(request: messages.CompareCompositionRequest, context: Co
     if regions and len(regions) > 1:
         kinds["region"] = Tissue.of_types(regions, scene.sections)
     found = measures.compare_composition(cohort, kinds or {"state": scene.tissue}, scene.within(request.region))
+
+    def name(table: pd.DataFrame) -> pd.Series:
+        states, regions = (mention_each(each, table["state"]) for each in (scene.labelling, scene.region_column))
+        return regions.where(table["kind"] == "region", states)
+
     output = _output(
+        request,
+        scene,
         "composition",
         cohort,
         found,
-        lambda tests: tests["state"],
+        name,
         "log2 of the ratio of odds",
         "The log odds of each patient's mean share of each state and region were compared.",
     )
-    return replace(output, notes=(*output.notes, "Shares sum to one, so a rise in one state lowers the others."))
+    # Its column of states holds regions too, so each says which it is.
+    tables = {key: each.assign(state=name(each)) if "state" in each else each for key, each in output.tables.items()}
+    meanings = dict.fromkeys(tables, Table(_design_columns(request)))
+    notes = (*output.notes, "Shares sum to one, so a rise in one state lowers the others.")
+    return replace(output, tables=tables, meanings=meanings, notes=notes)
 
 
 def compare_colocalisation(request: messages.CompareColocalisationRequest, context: Context) -> Output:
     scene, cohort = _study(request, context)
     graph = touching_graph(scene.tissue, scene.distance(request.max_distance_um), context.monitor)
     return _output(
+        request,
+        scene,
         "colocalisation",
         cohort,
         measures.compare_colocalisation(cohort, scene.tissue, graph, scene.within(request.region)),
-        lambda tests: tests["state"] + " with " + tests["partner"],
+        lambda tests: (
+            mention_each(scene.labelling, tests["state"]) + " with " + mention_each(scene.labelling, tests["partner"])
+        ),
         "the difference in spatial cross-correlation",
         "Each section's spatial cross-correlation index (He et al. 2024) was averaged within its patient.",
     )
@@ -76,10 +94,12 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
     scene, cohort = _study(request, context)
     chosen = scene.within(request.region)
     if request.state and scene.tissue.types is None:
-        return _state_expression(scene, cohort, scene.tissue.state(request.state), chosen, context)
+        return _state_expression(request, scene, cohort, scene.tissue.state(request.state), chosen, context)
     if request.state:
         chosen &= scene.tissue.types == scene.tissue.state(request.state)
     output = _output(
+        request,
+        scene,
         "expression",
         cohort,
         measures.compare_expression(cohort, scene.expression, chosen, context.monitor),
@@ -92,14 +112,18 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
     return output if request.state else replace(output, notes=(*output.notes, mixed))
 
 
-def _state_expression(scene: Scene, cohort: Cohort, state: int, chosen: Array, context: Context) -> Output:
+def _state_expression(
+    request: Request, scene: Scene, cohort: Cohort, state: int, chosen: Array, context: Context
+) -> Output:
     require_genes(scene.expression, scene.rna_shares.shape[1])
     return _output(
+        request,
+        scene,
         "expression",
         cohort,
         measures.compare_state_expression(cohort, scene.expression, scene.rna_shares, state, chosen, context.monitor),
         lambda tests: tests["gene"],
-        f"log2 of the fold change within {scene.tissue.states[state]}",
+        f"log2 of the fold change within {mention(scene.labelling, scene.tissue.states[state])}",
         f"The expression of {scene.tissue.states[state]} was estimated in each section. {OWN_EXPRESSION} With 100 "
         "genes or more, their variances were moderated (Smyth 2004).",
     )
@@ -110,13 +134,20 @@ def compare_signalling(request: messages.CompareSignallingRequest, context: Cont
     scene = replace(scene, keep_unknown=False)
     tissue, pairs = scene.tissue, interactions_of(scene, context, request.interactions, request.gene_names)
     chosen = scene.within(request.region)
+
+    def name(tests: pd.DataFrame) -> pd.Series:
+        signals = named(tests, scene.labelling)
+        return signals["pair"] + " (" + signals["sender_to_receiver"] + ")"
+
     output = _output(
+        request,
+        scene,
         "signalling",
         cohort,
         measures.compare_signalling(
             cohort, tissue, scene.logged(pairs.genes), pairs, chosen, request.top_share, context.monitor
         ),
-        lambda tests: named(tests)["pair"] + " (" + named(tests)["sender_to_receiver"] + ")",
+        name,
         "the difference in ligand-receptor score",
         "Each interaction was scored within each patient as in CellPhoneDB (Efremova et al. 2020), from logs of means.",
     )
@@ -140,7 +171,13 @@ def _study(request: Request, context: Context) -> tuple[Scene, Cohort]:
     return Scene(view, request.label, request.by), cohort
 
 
+def _design_columns(request: Request) -> dict[str, str]:
+    return {"patient": request.patient} | dict.fromkeys(("group", "case", "control"), request.group)
+
+
 def _output(
+    request: Request,
+    scene: Scene,
     topic: str,
     cohort: Cohort,
     found: measures.Comparison,
@@ -158,19 +195,21 @@ def _output(
     tables = {name: found.tests, f"{name}_leading": leading, f"{name}_patients": patients}
     if found.values is not None:
         tables[f"{name}_sections"] = found.values
-    notes = [*design_notes(cohort), *untested(found.tests, "comparisons")]
+    states = dict.fromkeys(("state", "partner", "sender", "receiver"), scene.labelling)
+    control = mention(request.group, cohort.control)
+    notes = [*design_notes(cohort, partial(mention, request.group)), *untested(found.tests, "comparisons")]
     if left_out := int((cohort.samples < 0).sum()):
         notes.append(f"{left_out:,} spots or cells have no patient or no group, and were left out.")
     chart = Chart(
         "intervals",
-        f"{topic.capitalize()} against {cohort.control}",
+        f"{topic.capitalize()} against {control}",
         f"{name}_leading",
         "feature",
         "effect",
         group="case",
         low="low",
         high="high",
-        caption=f"Each point is {effect}, with its 95% interval over patients. Above 0 is more than {cohort.control}. "
+        caption=f"Each point is {effect}, with its 95% interval over patients. Above 0 is more than {control}. "
         f"These are the leading {len(leading)} of {len(found.tests):,}. Intervals do not allow for so many looks; "
         f"{len(significant(found.tests)):,} hold at a false discovery rate of 5%.",
     )
@@ -186,6 +225,7 @@ def _output(
     )
     return Output(
         tables=tables,
+        meanings=dict.fromkeys(tables, Table(states | _design_columns(request))),
         facts={"patients": cohort.unit_table["patient"].nunique()} | count_tests(found.tests, "differences"),
         notes=tuple(notes),
         charts=(chart, by_patient) if len(leading) else (),

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_ROWS, STATES, Labelling, Table
 from littoral.store.output import Chart, Output
 from littoral.store.view import View
 from littoral.v1 import programmes_pb2 as messages
@@ -64,6 +65,8 @@ def pseudospace(request: messages.PseudospaceRequest, context: Context) -> Outpu
     return Output(
         columns=pd.DataFrame({"pseudospace": found.axis}),
         tables=tables,
+        meanings=dict.fromkeys(tables, OF_ROWS)
+        | dict.fromkeys(("pseudospace_proportions", "pseudospace_tumour_anchors"), Table({"name": STATES})),
         facts={
             "rows_ordered": int(np.isfinite(found.axis).sum()),
             "genes_tested": int(found.genes["p_value"].notna().sum()),
@@ -142,6 +145,10 @@ def find_trajectory(request: messages.FindTrajectoryRequest, context: Context) -
         columns=placed,
         facts={"branches": int(found.branches().max()) + 1, "rows_on_path": int(placed["path_position"].count())},
         tables=tables,
+        meanings={
+            "trajectory_branch": Labelling([str(name) for name in placed["trajectory_branch"].dropna().unique()]),
+            **dict.fromkeys(tables, Table({"branch": "trajectory_branch", "region": by, by: by})),
+        },
         notes=tuple(notes),
         charts=tuple(charts),
         method=f"A principal tree (SimplePPT; Mao et al. 2015) was fitted to {space}, short branches were pruned, and "

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from littoral.readers.tables import numbers_of
+from littoral.store.meanings import OF_FIT, SHARES, STATES, Matrix, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1 import validation_pb2 as messages
 from littoral_models.analytics.validation import imaging, registration
@@ -49,7 +51,7 @@ def compare_imaging(request: messages.CompareImagingRequest, context: Context) -
         if transform.error > diameter / 2:
             notes.append("The registration is out by more than a spot's radius, so trust regions rather than spots.")
     if left_out := [state for state in shares if state not in found.imaged]:
-        notes.append(f"No imaged type stands for {', '.join(left_out)}; the other proportions were rescaled.")
+        notes.append(f"No imaged type stands for {mentions(STATES, left_out)}; the other proportions were rescaled.")
     if "hub" in view.column_names:
         hubs = selection.labels_of(view, "hub")
         tables["imaging_regions"] = imaging.by_region(found, np.asarray(hubs))
@@ -60,6 +62,12 @@ def compare_imaging(request: messages.CompareImagingRequest, context: Context) -
         columns=found.rows,
         matrices={"imaged_proportions": found.imaged},
         tables=tables,
+        meanings={
+            "imaged_proportions": Matrix(STATES, SHARES),
+            "imaging_states": Table({"state": STATES}),
+            "imaging_regions": Table({"region": "hub", "state": STATES}),
+            "imaging_transform": OF_FIT,
+        },
         facts=facts,
         notes=tuple(notes),
         charts=(

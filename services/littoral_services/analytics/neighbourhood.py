@@ -1,11 +1,14 @@
 """Colocalisation, contacts, Moran's statistics, cross K and distance profiles."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_ROWS
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention, plain
 from littoral.v1 import neighbourhood_pb2 as messages
 from littoral_models.analytics.neighbourhood import colocalisation, contacts, distances, ripley
 from littoral_models.analytics.neighbourhood.moran import local_moran, morans_i
@@ -76,6 +79,7 @@ def colocalise(request: messages.ColocaliseRequest, context: Context) -> Output:
     circular = "Regions found from these same states shape the correlations within them: read those as a ranking."
     return Output(
         tables=tables,
+        meanings=scene.meanings(tables),
         facts=count_tests(table, "state_pairs"),
         notes=(*notes, *scene.absence_notes, *untested(table, "pairs"), *([circular] if regions else [])),
         charts=tuple(chart for chart in charts if len(tables[chart.source])),
@@ -97,6 +101,7 @@ def find_contacts(request: messages.FindContactsRequest, context: Context) -> Ou
     if regions and not tissue.states:
         notes.append(f"These are contacts between regions, not between types. {NO_STATES}")
         tissue, regions = Tissue.of_types(regions, scene.sections, scene.positions, scene.strata), None
+        scene = replace(scene, label=scene.region_column)
     graph = touching_graph(tissue, scene.distance(request.max_distance_um), context.monitor)
     table = contacts.find_contacts(tissue, graph, request.permutations, request.seed, context.monitor)
     tables = {"contacts": table, "contact_matrix": _both_ways(table, "log2_enrichment", tissue.states)}
@@ -117,6 +122,7 @@ def find_contacts(request: messages.FindContactsRequest, context: Context) -> Ou
         method += f" {MIXED_MODEL}"
     return Output(
         tables=tables,
+        meanings=scene.meanings(tables),
         facts=facts,
         notes=tuple(notes),
         charts=tuple(charts) if len(tables["contact_matrix"]) else (),
@@ -136,7 +142,7 @@ def moran(request: messages.MoranRequest, context: Context) -> Output:
     graph = touching_graph(tissue, scene.distance(request.max_distance_um), context.monitor)
     kinds: dict[str, tuple[Array | Sparse, list[str], Array]] = {}
     if len(states):
-        kinds["state"] = tissue.shares[:, states], [tissue.states[state] for state in states], tissue.analysed
+        kinds["state"] = tissue.shares[:, states], _state_names(scene, states), tissue.analysed
     if len(genes):
         kinds["gene"] = scene.logged(genes), list(scene.expression.genes[genes]), scene.expression.measuring(genes)
     if not kinds:
@@ -150,13 +156,15 @@ def moran(request: messages.MoranRequest, context: Context) -> Output:
         leading = list(table["feature"][:MAPPED_FEATURES])
         columns = values[:, [names.index(name) for name in leading]]
         mapped = local_moran(tissue, graph, columns if isinstance(columns, np.ndarray) else columns.toarray(), usable)
-        local |= {f"{name} (gene)" if name in local else name: own for name, own in zip(leading, mapped.T, strict=True)}
+        taken = set(map(plain, local))
+        local |= {f"{name} (gene)" if name in taken else name: own for name, own in zip(leading, mapped.T, strict=True)}
     table = pd.concat(tables).sort_values("morans_i", ascending=False, kind="stable", ignore_index=True)
     bars = "Near 1, a gene or state forms patches; near 0, it is scattered."
     spots = "High where a place and its neighbours are all well above, or all well below, the section's mean."
     return Output(
         matrices={"local_moran": pd.DataFrame(local)},
         tables={"moran": table},
+        meanings={"moran": OF_ROWS},
         facts=count_tests(table, "features"),
         notes=(*scene.absence_notes, *untested(table, "features")),
         charts=(
@@ -173,11 +181,11 @@ def cross_k(request: messages.CrossKRequest, context: Context) -> Output:
     scene = Scene(context.open(request.source), request.label, request.by)
     tissue, index = scene.optional_tissue, gene_index(scene.view, context.optional_table(request.gene_names))
     scene.require_one_scale()
-    marks, chosen = [], scene.within(request.region)
+    marks, titles, chosen = [], [], scene.within(request.region)
     for name in (request.feature, request.around):
-        states, genes = _features(
-            scene, [name] if name in (*tissue.states, *tissue.absent) else name.split(JOINER), index, name
-        )
+        parts = [name] if name in (*tissue.states, *tissue.absent) else name.split(JOINER)
+        states, genes = _features(scene, parts, index, name)
+        titles.append(JOINER.join(mention(scene.labelling, part) if part in tissue.states else part for part in parts))
         found = [tissue.shares[:, states]]
         if len(genes):
             found.append(scene.logged(genes).toarray() > 0)
@@ -196,9 +204,10 @@ def cross_k(request: messages.CrossKRequest, context: Context) -> Output:
     facts: Facts = {"sections_used": k.sections, "cell_radius": k.cell_radius, "distance_unit": scene.unit}
     if k.p_value is not None:
         facts["cross_k_p_value"] = k.p_value
-    title = f"{request.feature} around {request.around}"
+    title = " around ".join(titles)
     return Output(
         tables={"cross_k": k.curve, "cross_k_curves": lines},
+        meanings={"cross_k_curves": OF_ROWS},
         facts=facts,
         notes=("There is no test, because one of the two is the same everywhere.",) if k.p_value is None else (),
         charts=(
@@ -231,9 +240,7 @@ def distance_profiles(request: messages.DistanceProfilesRequest, context: Contex
     states, genes = _features(scene, request.features, index)
     sources = scene.within(request.region) & (tissue.shares[:, tissue.state(request.origin)] > request.origin_share)
     apart = distances.distance_to(tissue, sources)
-    kinds = [(tissue.shares[:, states], [tissue.states[state] for state in states], tissue.analysed)] * bool(
-        len(states)
-    )
+    kinds = [(tissue.shares[:, states], _state_names(scene, states), tissue.analysed)] * bool(len(states))
     if len(genes):
         kinds.append((scene.logged(genes), list(scene.expression.genes[genes]), scene.expression.measuring(genes)))
     profiles = [
@@ -242,11 +249,12 @@ def distance_profiles(request: messages.DistanceProfilesRequest, context: Contex
         )
         for values, names, usable in kinds
     ]
-    title = f"By distance from {request.origin}"
+    title = f"By distance from {mention(scene.labelling, request.origin)}"
     caption = f"A state's share or a gene's log expression, by distance in {scene.unit}. Bands are the sections' s.d."
     return Output(
         columns=pd.DataFrame({"origin_distance": apart}),
         tables={"distance_profiles": pd.concat(profiles, ignore_index=True)},
+        meanings={"distance_profiles": OF_ROWS},
         facts={"origins": int(sources.sum()), "distance_unit": scene.unit},
         notes=("Places in a section without an origin have no distance.",) if np.isnan(apart).any() else (),
         charts=(
@@ -285,6 +293,11 @@ def _features(scene: Scene, names: Sequence[str], index: GeneIndex, typed: str =
                 raise
             raise unknown_name("state or gene", typed or name, [*known, *index.genes]) from None
     return np.unique(np.array(states, np.intp)), np.unique(np.array(genes, np.intp))
+
+
+def _state_names(scene: Scene, states: Array) -> list[str]:
+    """As they stand among genes."""
+    return [mention(scene.labelling, scene.optional_tissue.states[state]) for state in states]
 
 
 def _both_ways(pairs: pd.DataFrame, value: str, states: Sequence[str]) -> pd.DataFrame:

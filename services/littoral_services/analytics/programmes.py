@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_FIT, STATES, Meaning, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention, mention_each, mentions
 from littoral.store.view import View
 from littoral.v1 import programmes_pb2 as messages
 from littoral_models.analytics.programmes import differential, state_specific
@@ -55,6 +57,11 @@ class _Design:
     versus: list[int]
     versus_names: Sequence[str]
 
+    @property
+    def meanings(self) -> dict[str, Meaning]:
+        tables = ("differential_expression", "leading_genes", "enrichment", "leading_sets", "compared_regions")
+        return dict.fromkeys(tables, Table({"region": self.by, "state": STATES}))
+
 
 def differential_expression(request: messages.DifferentialExpressionRequest, context: Context) -> Output:
     view = context.open(request.source)
@@ -73,7 +80,7 @@ def differential_expression(request: messages.DifferentialExpressionRequest, con
 
     table, regions = _each_region(design, test, context)
     found = table[table["fdr"] < FALSE_DISCOVERY_RATE]
-    notes = [WITHIN_SECTIONS, *_untested(regions)]
+    notes = [WITHIN_SECTIONS, *_untested(regions, design.by)]
     if count := table["gene"][table["status"] == differential.SPILL_OVER].nunique():
         notes.append(
             f"{count} gene(s) were not tested where neighbours' transcripts could explain them: see spill_over."
@@ -95,6 +102,7 @@ def differential_expression(request: messages.DifferentialExpressionRequest, con
             "leading_genes": _leading(table, "gene"),
             "compared_regions": regions,
         },
+        meanings=design.meanings,
         facts={"genes_tested": table.dropna(subset="p_value")["gene"].nunique(), "differences": len(found)},
         notes=tuple(notes),
         charts=(chart, VOLCANO),
@@ -121,7 +129,9 @@ def _within_states(scene: Scene, data: Expression, design: _Design, names: Seque
 
     table, regions = _each_region(design, test, context)
     tested = table.dropna(subset="p_value")
-    places = tested.assign(place=tested["state"] + " in " + tested["region"])
+    places = tested.assign(
+        place=mention_each(STATES, tested["state"]) + " in " + mention_each(design.by, tested["region"])
+    )
     scarce = table[table["status"] == state_specific.TOO_SCARCE].drop_duplicates(["state", "region"])
     caption = "Colour is the log2 fold change within that state's cells in that region."
     chart = Chart(
@@ -133,12 +143,16 @@ def _within_states(scene: Scene, data: Expression, design: _Design, names: Seque
             "leading_genes": _leading(places, "gene", "place"),
             "compared_regions": regions,
         },
+        meanings=design.meanings,
         facts={"genes_tested": tested["gene"].nunique(), "differences": len(significant(table))},
         notes=(
             WITHIN_SECTIONS,
             *scene.absence_notes,
-            *_untested(regions),
-            *(f"{row.state} was not tested in {row.region}: {row.status}." for row in scarce.itertuples()),
+            *_untested(regions, design.by),
+            *(
+                f"{mention(STATES, row.state)} was not tested in {mention(design.by, row.region)}: {row.status}."
+                for row in scarce.itertuples()
+            ),
         ),
         charts=(chart,) if len(tested) else (),
         method=f"Each state's own expression was compared between regions. {OWN_EXPRESSION} {MIXED_MODEL}",
@@ -164,8 +178,9 @@ def enrichment(request: messages.EnrichmentRequest, context: Context) -> Output:
     )
     return Output(
         tables={"enrichment": table, "leading_sets": _leading(tested, "gene_set"), "compared_regions": regions},
+        meanings=design.meanings,
         facts=_set_facts(matched, tested["gene_set"].nunique()),
-        notes=(*matched.notes, nominal, WITHIN_SECTIONS, *_untested(regions)),
+        notes=(*matched.notes, nominal, WITHIN_SECTIONS, *_untested(regions, design.by)),
         charts=(
             Chart(
                 "heatmap",
@@ -197,6 +212,7 @@ def score_pathways(request: messages.ScorePathwaysRequest, context: Context) -> 
     return Output(
         matrices={"pathway_scores": pathway_scores(data, sets, request.seed, context.monitor)},
         tables={"scored_sets": table},
+        meanings={"scored_sets": OF_FIT},
         facts=_set_facts(matched, len(sets)),
         notes=(*matched.notes, *([f"Fewer than {FEWEST_GENES} genes make up {few} of the scores."] if few else [])),
         charts=(Chart("map", "Pathway scores", "pathway_scores", caption="Zero is the level of comparable genes."),),
@@ -236,7 +252,9 @@ def _each_region(
             others = np.isin(codes, design.versus) & (codes != code)
             return None, (name, int((codes == code).sum()), int(others.sum()), str(error))
         table.insert(0, "region", name)
-        table.insert(1, "versus", ", ".join(each for each in design.versus_names if each != name) or "the rest")
+        table.insert(
+            1, "versus", mentions(design.by, (each for each in design.versus_names if each != name)) or "the rest"
+        )
         return table, (name, int((sides == 1).sum()), int((sides == 0).sum()), OK)
 
     tables, summary = [], []
@@ -250,8 +268,9 @@ def _each_region(
     return pd.concat(tables, ignore_index=True), regions
 
 
-def _untested(regions: pd.DataFrame) -> list[str]:
-    return [f"{row.region} was not tested. {row.status}" for row in regions.itertuples() if row.status != OK]
+def _untested(regions: pd.DataFrame, by: str) -> list[str]:
+    untested = regions[regions["status"] != OK]
+    return [f"{mention(by, row.region)} was not tested. {row.status}" for row in untested.itertuples()]
 
 
 def _leading(table: pd.DataFrame, name: str, by: str = "region") -> pd.DataFrame:

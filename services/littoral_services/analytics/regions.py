@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import FRACTION, FULL_COUNT, Labelling, Meaning, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.v1 import structure_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
 from littoral_models.analytics.structure import composition, margins, regions
@@ -14,7 +16,7 @@ from littoral_models.analytics.tissue import Tissue
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
-from littoral_services.analytics.scene import Scene
+from littoral_services.analytics.scene import Facts, Scene
 from littoral_services.runtime.context import Context
 
 TUMOUR_NAME = re.compile(r"tumou?r|cancer|carcinoma|malignant", re.IGNORECASE)
@@ -32,7 +34,8 @@ def find_regions(request: messages.FindRegionsRequest, context: Context) -> Outp
     ]
     if not states:
         raise InputError("NO_TUMOUR", f"Name the tumour states. The states are: {', '.join(tissue.states)}.")
-    notes = [] if request.tumour_states else [f"By their names, these were taken for tumour: {', '.join(states)}."]
+    taken = f"By their names, these were taken for tumour: {mentions(scene.labelling, states)}."
+    notes = [] if request.tumour_states else [taken]
     margin = scene.distance(request.margin_um) or scene.length_of(regions.MARGIN_MICRONS)
     if not scene.in_microns:
         notes.append(f"The scale is unknown, so the margin was set from the spacing, at {margin:.4g} units.")
@@ -44,7 +47,22 @@ def find_regions(request: messages.FindRegionsRequest, context: Context) -> Outp
         if is_published
         else _by_row(scene, tumour, threshold, margin, context)
     )
-    return replace(found, facts={"margin": margin, "distance_unit": scene.unit}, notes=(*notes, *found.notes))
+    facts: Facts = {"margin": margin, "distance_unit": scene.unit}
+    return replace(found, facts=facts, notes=(*notes, *found.notes), meanings=_meanings(scene))
+
+
+def _meanings(scene: Scene) -> dict[str, Meaning]:
+    counted = {"rows": FULL_COUNT, "share": FRACTION}
+    return {
+        "tumour_band": Labelling(),
+        "tumour_region": Labelling(),
+        "tumour_border": Table(basis="sections", derived_from=()),
+        "tumour_bands": Table({"band": "tumour_band", "state": scene.labelling}),
+        "tumour_band_frequency": Table({"section": "section", "band": "tumour_band"} | counted),
+        "tumour_region_frequency": Table({"section": "section", "region": "tumour_region"} | counted),
+        "tumour_profiles": Table({"state": scene.labelling}),
+        "tumour_regions": Table({"hub": scene.region_column or "tumour_region", "region": "tumour_region"}),
+    }
 
 
 def _tumour_share(tissue: Tissue, states: list[str]) -> Array:
@@ -70,7 +88,7 @@ def _by_row(scene: Scene, tumour: Array, threshold: float, margin: float, contex
         "tumour_regions": margins.locate_hubs(found, scene.regions or found.regions, tumour),
     }
     borderless = np.unique(scene.sections.codes[(found.bands.codes >= 0) & np.isnan(found.distances)])
-    names = ", ".join(scene.sections.names[code] for code in borderless)
+    names = mentions("section", (scene.sections.names[code] for code in borderless))
     band = f"The margin reaches {margin:.4g} ({scene.unit}) to each side of the tumour's border."
     signed = f"In {scene.unit}: negative inside the tumour, and positive outside it."
     charts = [

@@ -1,5 +1,6 @@
 """Turn a request's data into the tissue, regions and genes that spatial analyses take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -7,6 +8,8 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import STATES, Meaning, Table
+from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral_models.analytics.neighbourhood.touching import section_radii
 from littoral_models.analytics.programmes.inputs import Expression
@@ -103,14 +106,24 @@ class Scene:
             )
 
     @cached_property
+    def labelling(self) -> str:
+        """Whose labels the tissue's states are. Empty if it has none."""
+        usual = STATES if STATES in self.view.matrix_names else selection.first_column(self.view, ["cell_type"])
+        return self.label or usual
+
+    def meanings(self, tables: Iterable[str]) -> dict[str, Meaning]:
+        """For tests over this tissue's states and regions."""
+        columns = dict.fromkeys(("state", "partner", "sender", "receiver"), self.labelling)
+        return dict.fromkeys(tables, Table(columns | {"region": self.region_column}))
+
+    @cached_property
     def optional_tissue(self) -> Tissue:
         """The tissue, which may have no states."""
         if not self.label and "proportions" in self.view.matrix_names:
             found = present_states(self.view)
             values, names = np.nan_to_num(found.shares.to_numpy()), tuple(found.shares.columns)
             return Tissue(values, names, self.sections, self.positions, self.strata, found.unassigned, found.absent)
-        column = self.label or selection.first_column(self.view, ["cell_type"])
-        types = self.labels(column) if column else Labels(np.full(len(self.view.ids), -1), ())
+        types = self.labels(self.labelling) if self.labelling else Labels(np.full(len(self.view.ids), -1), ())
         types = Labels(np.where(self.sections.codes >= 0, types.codes, -1), types.names)
         if not self.keep_unknown and UNKNOWN in types.names:
             types = Labels.of(types.column().remove_categories(UNKNOWN))
@@ -124,8 +137,8 @@ class Scene:
 
     @property
     def absence_notes(self) -> tuple[str, ...]:
-        absent = self.optional_tissue.absent
-        return (f"These states are absent from every section, and were left out: {', '.join(absent)}.",) * bool(absent)
+        absent = mentions(self.labelling, self.optional_tissue.absent)
+        return (f"These states are absent from every section, and were left out: {absent}.",) * bool(absent)
 
     @cached_property
     def region_column(self) -> str:

@@ -123,6 +123,10 @@ def embedding_of(view: View, name: str) -> Array:
     return np.asarray(view.matrix(embedding_name(view, name)), np.float32)
 
 
+def patient_column(view: View) -> str:
+    return "patient" if "patient" in view.column_names else "section"
+
+
 def patients_of(view: View) -> pd.Categorical:
     """Each row's patient; its section where that is not known."""
     sections = view.column("section").astype(str)

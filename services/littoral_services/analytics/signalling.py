@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention_each
 from littoral.v1 import signalling_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED, Reference
 from littoral_models.analytics.neighbourhood.touching import touching_graph
@@ -130,9 +131,9 @@ def find_signalling(request: messages.FindSignallingRequest, context: Context) -
 def _output(scene: Scene, found: Interactions, result: cellphonedb.Signalling, tests: pd.DataFrame) -> Output:
     strong = significant(tests)
     flows = strong.groupby(["region", "sender", "receiver"], observed=True).size().reset_index(name="interactions")
-    leading = named(strong.drop_duplicates(cellphonedb.KEY).head(LEADING))
+    leading = named(strong.drop_duplicates(cellphonedb.KEY).head(LEADING), scene.labelling)
     testable = int((result.pairs["status"] == OK).sum())
-    return Output(
+    output = Output(
         tables={
             "signalling": tests.drop(columns=["ligand_gene", "receptor_gene"]),
             "signalling_pairs": result.pairs,
@@ -152,6 +153,7 @@ def _output(scene: Scene, found: Interactions, result: cellphonedb.Signalling, t
         ),
         charts=CHARTS if len(strong) else (),
     )
+    return replace(output, meanings=scene.meanings(output.tables))
 
 
 def interactions_of(scene: Scene, context: Context, table: Reference, gene_names: Reference) -> Interactions:
@@ -159,7 +161,8 @@ def interactions_of(scene: Scene, context: Context, table: Reference, gene_names
     return match_interactions(context.table(table), index, scene.expression.shared)
 
 
-def named(signals: pd.DataFrame) -> pd.DataFrame:
+def named(signals: pd.DataFrame, labelling: str) -> pd.DataFrame:
     """With labels for a chart."""
     ligand, receptor, sender, receiver = (signals[column].astype(str) for column in cellphonedb.KEY)
-    return signals.assign(pair=ligand + " → " + receptor, sender_to_receiver=sender + " → " + receiver)
+    states = mention_each(labelling, sender) + " → " + mention_each(labelling, receiver)
+    return signals.assign(pair=ligand + " → " + receptor, sender_to_receiver=states)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import FRACTION, FULL_COUNT, MODEL, SUM, Detail, Labelling, Model, Table, by_label, mean
 from littoral.store.output import Chart, Output
 from littoral.v1 import structure_pb2 as messages
 from littoral_models.analytics.neighbourhood.touching import tile_areas, touching_graph
@@ -48,6 +49,12 @@ def find_hubs(request: messages.FindHubsRequest, context: Context) -> Output:
         found,
         columns=pd.DataFrame({"hub": labels.column(), "hub_status": status}),
         model=model.to_arrays(),
+        meanings={
+            **found.meanings,
+            "hub": Labelling(labels.names),
+            "hub_status": Detail("hub", "status"),
+            MODEL: Model("hub", {"states": scene.labelling}, count="hubs"),
+        },
         facts={"hubs": len(labels), "unfamiliar_share": unfamiliar},
         notes=tuple(notes),
         charts=(Chart("map", "Hubs", "hub", caption="Places with a like mixture of cells."), *found.charts),
@@ -67,6 +74,14 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
     tissue, noun = scene.optional_tissue, noun.replace("_", " ")
     mix = "hub_composition" if label == "hub" else "composition"
     tables, charts, notes, method = {}, [], list(scene.absence_notes), ""
+    # Hubs can be counted again from their own column. Other regions' rows also depend on which rows were analysed.
+    regions, rows, share = ("hub", FULL_COUNT, FRACTION) if label == "hub" else (scene.region_column, SUM, SUM)
+    pooled = {"amount": SUM, "share": mean(), "share_of_state": SUM, "enrichment": mean()}
+    meanings = {
+        mix: Table({label: regions, "state": scene.labelling} | (pooled if label == "hub" else {}), derived_from=()),
+        f"{mix}_by_section": Table({"state": scene.labelling}, derived_from=()),
+        f"{label}_markers": by_label(label, "hub", "gene") if label == "hub" else Table({label: regions}),
+    }
     if tissue.states:
         tables[mix] = composition.composition(tissue, labels, label)
         tables[f"{mix}_by_section"] = composition.composition(tissue, scene.sections, "section")
@@ -83,13 +98,15 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
     for sample, members in samples.items():
         name = f"{label}_frequency" + ("" if sample == "section" else f"_by_{sample}")
         tables[name] = composition.frequency(labels, members, label, sample)
+        keys = {sample: sample, label: regions} if label == "hub" else {label: regions, sample: sample}
+        meanings[name] = Table(keys | {"rows": rows, "share": share}, "sections" if sample == "section" else "rows")
         if len(labels) > 1 and sample != "patient" and (len(members) > 1 or not charts):
             title, caption = f"Share of each {noun}, by {sample}", f"How much of each {sample} each {noun} takes up."
             charts.append(Chart("stacked", title, name, sample, "share", group=label, caption=caption))
     if len(labels) > 1 and scene.view.dataset.values == "counts":
         tables[f"{label}_markers"] = composition.region_markers(scene.expression, labels, label, seed)
         method = f"Marker genes of each {noun} were ranked by Wilcoxon statistics against all others."
-    return Output(tables=tables, charts=tuple(charts), notes=tuple(notes), method=method)
+    return Output(tables=tables, charts=tuple(charts), notes=tuple(notes), method=method, meanings=meanings)
 
 
 def tessellate(request: messages.TessellateRequest, context: Context) -> Output:

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from littoral.readers.tables import numbers_of
+from littoral.store.meanings import STATES, Detail, Labelling, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention_each, plain
 from littoral.store.view import View
 from littoral.v1 import tumours_pb2 as messages
 from littoral_models.analytics.status import OK
@@ -30,7 +32,7 @@ CALL_COLUMNS = {
 def tumour_heterogeneity(request: messages.TumourHeterogeneityRequest, context: Context) -> Output:
     view = context.open(request.source)
     data, shares = selection.expression_of(view), selection.proportions_of(view, request.tumour_states)
-    samples, design = _design(view, request.group or selection.first_column(view, ["group"]))
+    samples, design = _design(view, group := request.group or selection.first_column(view, ["group"]))
     measured = None if data.measured is None else data.measured[design["code"]]
     data, design = replace(data, sections=samples, measured=measured), design[["section", "patient", "group"]]
     anchored = heterogeneity.tumour_anchors(shares.to_numpy(), data.sections, request.anchors)
@@ -52,6 +54,11 @@ def tumour_heterogeneity(request: messages.TumourHeterogeneityRequest, context: 
             "tumour_similarity": found.pairs,
             "tumour_groups": groups,
         },
+        meanings={"tumour_anchor": Detail(STATES)}
+        | dict.fromkeys(
+            ("tumour_sections", "tumour_markers", "tumour_similarity", "tumour_groups"),
+            Table({"other_section": "section", "patient": selection.patient_column(view), "group": group}),
+        ),
         facts={"tumour_anchors": int((anchored >= 0).sum()), "genes_compared": found.genes_compared},
         notes=tuple(notes),
         charts=(
@@ -76,7 +83,8 @@ def map_clones(request: messages.MapClonesRequest, context: Context) -> Output:
     view = context.open(request.source)
     calls, shares = _calls(view, context.table(request.clonotypes)), selection.proportions_of(view, request.states)
     matched = calls[(calls["row"] >= 0) & (calls["count"] > 0)]
-    patients = np.asarray(selection.patients_of(view))
+    # A clone is named after its patient.
+    patients = np.asarray(mention_each(selection.patient_column(view), pd.Series(selection.patients_of(view))))
     found = overlay_clones(
         matched,
         shares,
@@ -92,6 +100,8 @@ def map_clones(request: messages.MapClonesRequest, context: Context) -> Output:
     return Output(
         columns=found.rows,
         tables={"tcr_clones": found.clones, "tcr_states": found.states},
+        meanings={"tcr_clone": Labelling()}
+        | dict.fromkeys(("tcr_clones", "tcr_states"), Table({"clone": "tcr_clone", "state": STATES})),
         facts={"clones": len(found.clones), "calls_matched": len(matched), "calls_unmatched": lost},
         notes=(f"{lost:,} of {len(calls):,} calls name a barcode that is not in the data.",) if lost else (),
         charts=(
@@ -115,9 +125,10 @@ def _design(view: View, group: str) -> tuple[Array, pd.DataFrame]:
     grouped = rows.groupby(list(rows))
     design = grouped.size().index.to_frame(index=False)
     names = pd.Series([view.dataset.sections[code].name for code in design["code"]])
-    design["section"] = names.where(~names.duplicated(keep=False), names + ": " + design["patient"])
+    cores = mention_each("section", names) + ": " + mention_each(selection.patient_column(view), design["patient"])
+    design["section"] = names.where(~names.duplicated(keep=False), cores)
     if design["section"].duplicated().any():
-        name = design["section"][design["section"].duplicated()].iloc[0]
+        name = plain(design["section"][design["section"].duplicated()].iloc[0])
         raise InputError("MIXED_SECTION", f"{name} holds several groups. Split it into one section for each.")
     return grouped.ngroup().to_numpy(), design
 

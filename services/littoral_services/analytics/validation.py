@@ -1,11 +1,14 @@
 """Mixing, association, and displays of an embedding."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_ROWS, STATES, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1 import validation_pb2 as messages
 from littoral_models.analytics.status import OK
@@ -60,11 +63,16 @@ def check_mixing(request: messages.CheckMixingRequest, context: Context) -> Outp
     }
     if "proportions" in view.matrix_names:
         labellings["state"] = selection.proportions_of(view).dropna().idxmax(axis=1).reindex(view.ids)
-    table = pd.concat({name: found.summary(labels) for name, labels in labellings.items()}, names=["by", "label"])
+    summaries = {
+        name: found.summary(labels).rename(index=partial(mention, name if name in view.column_names else STATES))
+        for name, labels in labellings.items()
+    }
+    table = pd.concat(summaries, names=["by", "label"])
     verdict = mixing.verdict(*overall[["mixing", "forced", "structure_kept"]])
     return Output(
         columns=pd.DataFrame({"mixing_entropy": found.entropy}),
         tables={"mixing": table.reset_index()},
+        meanings={"mixing": OF_ROWS},
         facts={"verdict": verdict, **overall.dropna().to_dict()},
         notes=(ADVICE[verdict],),
         charts=(
@@ -93,16 +101,20 @@ def measure_association(request: messages.MeasureAssociationRequest, context: Co
         raise InputError("TOO_LARGE", f"At most {MOST_PAIRS} pairs can be measured at once. Name fewer variables.")
     index = gene_index(view, context.optional_table(request.gene_names))
     variables = {name: _variable(view, name, index) for name in dict.fromkeys([*request.x, *request.y])}
-    rows = []
+    states = set(view.matrix(STATES) if STATES in view.matrix_names else ()).difference(view.column_names)
+    rows, names = [], {name: mention(STATES, name) if name in states else name for name in variables}
     for x, y in product(request.x, request.y):
         try:
-            rows.append((x, y, *association(variables[x], variables[y], request.seed, context.monitor), OK))
+            rows.append(
+                (names[x], names[y], *association(variables[x], variables[y], request.seed, context.monitor), OK)
+            )
         except InputError as error:
-            rows.append((x, y, "", np.nan, np.nan, 0, str(error)))
+            rows.append((names[x], names[y], "", np.nan, np.nan, 0, str(error)))
     return Output(
         tables={
             "association": pd.DataFrame(rows, columns=["x", "y", "measure", "value", "shuffled", "rows", "status"])
         },
+        meanings={"association": OF_ROWS},
         notes=("Two smooth maps are somewhat associated by chance, so `shuffled` is a floor and not a test.",),
         charts=(
             Chart("heatmap", "Association", "association", "x", "y", "value", caption="1 when one decides the other."),
@@ -131,6 +143,7 @@ def umap(request: messages.UmapRequest, context: Context) -> Output:
     return Output(
         matrices={"umap": pd.DataFrame(plane[: len(own)], columns=UMAP_AXES)},
         tables={"joint_umap": _joint_table(plane, view, reference)} if reference else {},
+        meanings={"joint_umap": Table({"cell_type": "cell_type"})},
         notes=("Near points in a UMAP are alike; the sizes of its islands and the gaps between them mean little.",),
         charts=JOINT_CHARTS * bool(reference)
         + tuple(
@@ -193,6 +206,7 @@ def latent_density(request: messages.LatentDensityRequest, context: Context) -> 
         columns=pd.DataFrame({"density_difference": overall.at_rows}),
         matrices=matrices,
         tables=tables,
+        meanings=dict.fromkeys(tables, Table({"cell_type": "cell_type", "region": zone})),
         facts={"density_distance": overall.distance},
         notes=("Descriptive only, since a UMAP distorts density. To test a difference, compare groups of patients.",),
         charts=(
@@ -203,7 +217,7 @@ def latent_density(request: messages.LatentDensityRequest, context: Context) -> 
                 "umap_1",
                 "umap_2",
                 "density_difference",
-                caption=f"Positive where {request.case} is denser.",
+                caption=f"Positive where {mention(by, request.case)} is denser.",
             ),
             Chart(
                 "bars",

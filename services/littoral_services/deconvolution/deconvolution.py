@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from littoral.store.dataset import PROFILES
+from littoral.store.meanings import STATES
 from littoral.store.output import Output
+from littoral.store.placeholders import mention
 from littoral.v1.deconvolution_pb2 import DeconvolveRequest
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
 from littoral_models.deconvolution.inputs import Spots, State
@@ -115,12 +118,12 @@ def _states(request: DeconvolveRequest, context: Context, spots: Spots) -> Found
         return found
     from littoral_models.deconvolution.states.discovery import discover_states
 
-    more = discover_states(spots, found.states, request.seed, context.monitor)
+    more = discover_states(spots, found.states, request.seed, context.monitor, partial(mention, STATES))
     return FoundStates(more.states, (*found.notes, *more.notes), found.tables | more.tables)
 
 
 def _referenced(request: DeconvolveRequest, context: Context, spots: Spots) -> FoundStates:
-    from littoral_models.deconvolution.states.reference import profile_states, reference_states
+    from littoral_models.deconvolution.states.reference import profile_states, reference_states, separability_notes
 
     cells = context.open(request.reference)
     panel = _match(request, context, cells.genes)
@@ -131,6 +134,7 @@ def _referenced(request: DeconvolveRequest, context: Context, spots: Spots) -> F
     else:
         reference, notes = labelled_cells(cells, request.label, request.seed, panel.other)
         derived = reference_states(reference, spots.genes, columns[list(reference.genes)].to_numpy(), request.seed)
+        notes += separability_notes(derived.tables["separability"], partial(mention, STATES))
     return FoundStates(derived.states, (*panel.notes, *notes, *derived.notes), derived.tables)
 
 

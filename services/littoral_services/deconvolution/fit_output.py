@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import STATES
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral_models.deconvolution.calls import SectionCalls, detection_calls, membership, section_calls
 from littoral_models.deconvolution.inputs import UNASSIGNED
@@ -11,6 +13,7 @@ from littoral_models.deconvolution.results import ANALYSED, STATUSES, Details, S
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.validation import verdicts
 from littoral_models.numerics.arrays import Array
+from littoral_services.deconvolution.fit_meanings import MEANINGS
 from littoral_services.deconvolution.fit_text import method_text, notes_of
 from littoral_services.deconvolution.validation import quick_checks
 
@@ -50,7 +53,7 @@ def fit_output(
     answers, genes, sections = fit.answers, np.array(view.genes), [section.name for section in view.dataset.sections]
     # A user's own state may have the name of the last column.
     names = [*(f"{name} (listed)" if name == UNASSIGNED else name for name in fit.model.states), UNASSIGNED]
-    group_names = [" + ".join(names[state] for state in group) for group in fit.groups]
+    group_names = [mentions(STATES, (names[state] for state in group), " + ") for group in fit.groups]
     analysed, calls = answers.status == ANALYSED, section_calls(answers, view.section_codes, len(sections), fit.groups)
     columns = pd.DataFrame(
         {
@@ -103,6 +106,7 @@ def fit_output(
             *[BACKGROUND_CHART] * bool(np.nanmax(answers.background)),
         ),
         method=method_text(fit, len(sections), frozen),
+        meanings=MEANINGS,
     )
 
 

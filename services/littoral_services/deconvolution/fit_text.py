@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from littoral.store.meanings import STATES
+from littoral.store.placeholders import mentions
 from littoral_models.deconvolution.results import ANALYSED, STATUSES, Details, SpotFit
 from littoral_services.deconvolution.validation import verdict_notes
 
@@ -29,7 +31,7 @@ def notes_of(fit: SpotFit, tables: dict[str, pd.DataFrame], columns: pd.DataFram
     notes += verdict_notes(tables["state_checks"])
     if len(wide := states["state"][(states["call"] == "present") & (states["interval_width"] > WIDE_INTERVAL)]):
         notes.append(
-            f"These states rest on few genes or share markers, so their intervals are wide: {', '.join(wide)}."
+            f"These states rest on few genes or share markers, so their intervals are wide: {mentions(STATES, wide)}."
         )
     if "state_groups" in tables:
         sums = "; ".join(tables["state_groups"]["states"])

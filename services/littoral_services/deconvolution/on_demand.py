@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import STATES
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention
 from littoral.v1.deconvolution_pb2 import PredictHistologyRequest, StateExpressionRequest
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.deconvolution.methods import method_of
@@ -27,7 +29,7 @@ def state_expression(request: StateExpressionRequest, context: Context) -> Outpu
     genes, states = _chosen(request, context)
     divided = state_expression_of(view, genes)
     symbols = np.array(view.genes)[genes]
-    names = [f"{gene} in {state}" for state in states for gene in symbols]
+    names = [f"{gene} in {mention(STATES, state)}" for state in states for gene in symbols]
     caption = "The part of a spot's counts of the gene that the state gave."
     return Output(
         matrices={

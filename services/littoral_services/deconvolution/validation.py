@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import STATES, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1.deconvolution_pb2 import ValidateRequest
 from littoral_models.deconvolution import default, validation
@@ -43,10 +45,10 @@ def quick_checks(view: View, sample: SpotSample, markers: Sequence[Array], propo
 def verdict_notes(checks: pd.DataFrame) -> list[str]:
     notes = []
     if len(absent := checks["state"][checks["verdict"] == validation.ABSENT]):
-        notes.append(f"These states are absent, or too scarce for their markers to find: {', '.join(absent)}.")
+        notes.append(f"These states are absent, or too scarce for their markers to find: {mentions(STATES, absent)}.")
     for (verdict, reason), states in checks.groupby(["verdict", "reason"])["state"]:
         if verdict in (validation.DOUBTFUL, validation.UNRELIABLE):
-            notes.append(f"{verdict.capitalize()}, since {reason}: {', '.join(states)}.")
+            notes.append(f"{verdict.capitalize()}, since {reason}: {mentions(STATES, states)}.")
     return notes
 
 
@@ -98,6 +100,11 @@ def validate(request: ValidateRequest, context: Context) -> Output:
         facts={f"{verdict}_states": int(count) for verdict, count in table["verdict"].value_counts().items()},
         notes=(*notes, *(verdict_notes(table) or ["Every state passed every check."])),
         charts=(*charts, *_charts(table)),
+        meanings={
+            "verdicts": Table({"state": STATES}, derived_from=()),
+            "region_states": Table({"region": request.regions or USUAL_REGIONS, "state": STATES}),
+            "sections_alone": Table(basis="sections", derived_from=[STATES]),
+        },
         method="Each state was checked by its correlation with its markers"
         + (
             ", also with half of them hidden from the fit, and by the change in its share of each section when leading "

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_FIT, SHARES, SUM, Detail, Labelling, Matrix, Table, by_label
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.v1.states_pb2 import FindArchetypesRequest
 from littoral_models.deconvolution.states import communities
 from littoral_models.deconvolution.states.found import marker_rows
@@ -40,7 +42,8 @@ def find_archetypes(request: FindArchetypesRequest, context: Context) -> Output:
         markers = communities.refine_markers(own, found, request.added_markers)
         if offered := list(found.summary.archetype[found.summary.status == communities.OFFERED]):
             notes.append(
-                f"Farthest from the listed states, and not in the markers until accepted: {', '.join(offered)}."
+                f"Farthest from the listed states, and not in the markers until accepted: "
+                f"{mentions('archetype', offered)}."
             )
     else:
         markers = gene_sets(found.markers.rename(columns={"archetype": "state"}))
@@ -73,6 +76,17 @@ def find_archetypes(request: FindArchetypesRequest, context: Context) -> Output:
             Chart("bars", "Share of the tissue", "archetypes", "archetype", "share", group="status"),
             Chart("lines", "Variance explained", "archetype_fits", "archetypes", "explained_variance"),
         ),
+        meanings={
+            "archetype": Labelling(),
+            "archetype_community": Detail("archetype"),
+            "archetype_status": Detail("archetype", "status"),
+            "archetype_weights": Matrix("archetype", SHARES),
+            "markers": OF_FIT if listed else by_label("state", "archetype", "gene"),
+            "archetypes": Table({"archetype": "archetype", "share": SUM, "merged": SUM}, "labels"),
+            "archetype_markers": by_label("archetype", "archetype", "gene"),
+            "archetype_hierarchy": Table({"archetype": "archetype"}, "input"),
+            "archetype_fits": OF_FIT,
+        },
         method=f"{len(found.hierarchy)} archetypes were fitted to the leading principal components of "
         f"{'log-' if request.logged else ''}normalised expression (Cutler and Breiman, 1994) and merged into "
         f"{len(names)}. Their markers were ranked by a Wilcoxon test of the nearest spots against the rest"

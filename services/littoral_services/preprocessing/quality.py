@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import COUNT, Labelling, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1.quality_pb2 import CheckQualityRequest
 from littoral_models.numerics.arrays import Array
@@ -40,7 +42,7 @@ def check_quality(request: CheckQualityRequest, context: Context) -> Output:
     found, tables = _by_field(view, found, context)
     flags = found.rows.groupby([view.column("section").array, "quality"], observed=True).size()
     poor = found.sections[found.sections["quality"] != quality.GOOD]
-    notes = [f"Section {row.section} is poor: {row.problems}." for row in poor.itertuples()]
+    notes = [f"Section {mention('section', row.section)} is poor: {row.problems}." for row in poor.itertuples()]
     if "field_quality" in tables and (count := (tables["field_quality"]["quality"] != quality.GOOD).sum()):
         notes.append(f"{count} field(s) of view are poor: see field_quality.")
     sizes = f" So were cells whose area lay as far, and {quality.AREA_FOLD:g}-fold, from it." * (areas is not None)
@@ -65,6 +67,12 @@ def check_quality(request: CheckQualityRequest, context: Context) -> Output:
             Chart("stacked", "Flags in each section", "quality_flags", "section", "rows", group="quality"),
             *[SEAMS] * ("seams" in tables),
         ),
+        meanings={
+            "quality": Labelling(),
+            "quality_flags": Table({"section": "section", "quality": "quality", "rows": COUNT}),
+            **dict.fromkeys(("section_quality", "seams", "seam_genes"), Table(basis="sections", derived_from=())),
+            "field_quality": Table({"field": field_column(view) or ""}, "sections", derived_from=()),
+        },
         method=f"Within each section, places were flagged whose log total lay over {quality.DEVIATIONS:g} robust "
         f"standard deviations and {quality.DEPTH_FOLD:g}-fold from the median, or whose mitochondrial or "
         f"control-probe share was over {quality.SHARE_FOLD:g} times the section's (binomial p < {quality.CHANCE:g})."

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from littoral.readers.tables import numbers_of
+from littoral.store.meanings import STATES, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1.simulation_pb2 import ScoreFitRequest
 from littoral_models.deconvolution.inputs import UNASSIGNED
@@ -40,7 +42,10 @@ def score_fit(request: ScoreFitRequest, context: Context) -> Output:
     by_state = metrics.state_scores(truth, estimate)
     fitted_as = {true: fitted for fitted, true in paired.items()}
     by_state.insert(1, "fitted_as", [fitted_as.get(state, state if state in estimate else "") for state in truth])
-    notes = [f"Scored {fitted} as {true}, the true state that it overlaps most." for fitted, true in paired.items()]
+    notes = [
+        f"Scored {mention(STATES, fitted)} as {true}, the true state that it overlaps most."
+        for fitted, true in paired.items()
+    ]
     if not known.all():
         notes.append(f"{(~known).sum():,} spots have no truth and were not scored.")
     return Output(
@@ -52,6 +57,7 @@ def score_fit(request: ScoreFitRequest, context: Context) -> Output:
             Chart("map", "Error in each spot", "jsd", caption="From 0, the true mixture, to 1, no state in common."),
             Chart("bars", "Correlation with the truth", "state_scores", "state", "pearson"),
         ),
+        meanings={"state_scores": Table({"fitted_as": STATES})},
         method="Proportions were scored by the mean Jensen–Shannon divergence of a spot (bits), the root mean square "
         "error, and the mean Pearson correlation of a state. Mass given to a state that the truth lacks counted as "
         "error, and an unanalysed spot as an even mixture.",
@@ -88,6 +94,7 @@ def _against_markers(view: View, estimate: pd.DataFrame) -> Output:
             "the marker scores themselves would do best.",
         ),
         charts=(Chart("bars", "Correlation with the markers", "state_scores", "state", "pearson_with_markers"),),
+        meanings={"state_scores": Table({"state": STATES})},
         method="Correlations of signatures with proportions were compared with those among the signatures, by their "
         "root mean square difference, after He et al. (2024).",
     )

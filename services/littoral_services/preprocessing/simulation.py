@@ -7,6 +7,7 @@ import pandas as pd
 
 from littoral.readers.tables import numbers_of
 from littoral.store.dataset import Array, Dataset, Image, Section
+from littoral.store.meanings import OF_FIT
 from littoral.store.output import Chart, Output
 from littoral.v1.simulation_pb2 import SimulateSpotsRequest
 from littoral_models.deconvolution.states.reference import marker_table
@@ -83,6 +84,7 @@ def simulate_spots(request: SimulateSpotsRequest, context: Context) -> Output:
         columns=pd.DataFrame({"true_cells": spots.cells.sum(axis=1)}),
         matrices={"truth": spots.truth_without(request.unlisted)},
         tables={"markers": markers[~markers["state"].isin(list(request.unlisted))]},
+        meanings={"markers": OF_FIT},
         facts={"states": len(spots.states)},
         notes=("These spots are simulated.", *notes),
         charts=(Chart("map", "True proportions", "truth", caption="Each state's share of the spot's cells."),),

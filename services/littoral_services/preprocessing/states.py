@@ -1,9 +1,13 @@
 """Markers: audited against spots, derived from cells, or reviewed."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import OF_FIT, SHARES, Labelling, Matrix, Table, by_label
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention, mentions
 from littoral.v1.states_pb2 import AuditMarkersRequest, DeriveMarkersRequest, ReviewStatesRequest
 from littoral_models.deconvolution.sample import draw_sample
 from littoral_models.deconvolution.states import reference, review, signatures
@@ -86,6 +90,15 @@ def audit_markers(request: AuditMarkersRequest, context: Context) -> Output:
                 caption="Near zero, the state is absent or rare, or the genes do not mark it in this tissue.",
             ),
         ),
+        meanings={
+            "anchor": Labelling(),
+            "signature_scores": Matrix("anchor"),
+            "signature_prior": Matrix("anchor", SHARES),
+            **dict.fromkeys(("markers", "marker_evidence"), by_label("state", "anchor", "gene")),
+            "marker_audit": Table({"state": "anchor", "closest_state": "anchor"}, "input"),
+            "marker_renamings": OF_FIT,
+            "anchors": Table({"state": "anchor"}),
+        },
         method="Each state was scored as the mean log-normalised expression of its markers less that of genes of like "
         "expression. Positive scores, scaled to sum to one, gave the prior, and the highest the anchors "
         "(He et al., 2024).",
@@ -102,7 +115,7 @@ def _warnings(audit: pd.DataFrame) -> list[str]:
             audit.reindex(columns=["correlation"]).correlation > MOST_CORRELATION
         ),
     }
-    return [f"{text}: {', '.join(audit.index[states])}." for text, states in troubles.items() if states.any()]
+    return [f"{text}: {mentions('anchor', audit.index[states])}." for text, states in troubles.items() if states.any()]
 
 
 def check_derive_markers(request: DeriveMarkersRequest, context: Context) -> None:
@@ -120,11 +133,15 @@ def derive_markers(request: DeriveMarkersRequest, context: Context) -> Output:
     context.monitor.report("Comparing states")
     pairs = reference.separability(cells, request.seed)
     if unspecific := [state for state in cells.states if not markers.specific[markers.state == state].any()]:
-        notes += (f"No gene sets these states apart from their closest kin: {', '.join(unspecific)}.",)
+        notes += (f"No gene sets these states apart from their closest kin: {mentions(request.label, unspecific)}.",)
     return Output(
         tables={"markers": markers[["state", "gene"]], "marker_statistics": markers, "separability": pairs},
         facts={"states": len(cells.states), "confusable_pairs": int((pairs.verdict == "confusable").sum())},
-        notes=(*notes, *reference.separability_notes(pairs)),
+        notes=(*notes, *reference.separability_notes(pairs, partial(mention, request.label))),
+        meanings={
+            **dict.fromkeys(("markers", "marker_statistics"), by_label("state", request.label, "gene")),
+            "separability": Table({"state": request.label, "other_state": request.label}, "fit"),
+        },
         charts=(
             Chart(
                 "heatmap",
@@ -153,4 +170,5 @@ def review_states(request: ReviewStatesRequest, context: Context) -> Output:
     states = gene_sets(context.table(request.source))
     reviewed = review.review_states(states, archetypes, list(request.accept), dict(request.rename), list(request.drop))
     method = f"After review, these states were kept: {', '.join(reviewed)}."
-    return Output(tables={"markers": marker_rows(reviewed)}, facts={"states": len(reviewed)}, method=method)
+    tables = {"markers": marker_rows(reviewed)}
+    return Output(tables=tables, facts={"states": len(reviewed)}, method=method, meanings={"markers": OF_FIT})

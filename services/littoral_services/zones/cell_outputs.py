@@ -5,11 +5,28 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import (
+    KEY,
+    MODEL,
+    OF_FIT,
+    SUM,
+    Detail,
+    Labelling,
+    Meaning,
+    Model,
+    Table,
+    by_label,
+    label_counts,
+    mean,
+)
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention, mentions
 from littoral.store.view import View
 from littoral_models.analytics.status import OK
 from littoral_models.cells.annotation import Annotation
 from littoral_models.cells.calls import UNKNOWN, distinct_types
+from littoral_models.cells.naming import is_numbered
+from littoral_services.shared.amending import counts_table
 
 NOVEL, DOUBLET = "like nothing that the model learned from", "likely doublet"
 STABLE = 0.5
@@ -29,6 +46,31 @@ CHARTS = (
         caption="Colour is how far a gene stands above the other types; size is the share of cells that show it.",
     ),
 )
+MEANINGS: dict[str, Meaning] = {
+    "cell_type_confidence": Detail("cell_type", "score"),
+    "cell_type_status": Detail("cell_type", "status"),
+    "cell_type_runner_up": Detail("cell_type", "runner_up"),
+    "cell_lineage": Detail("cell_type", "class"),
+    "cell_type_counts": label_counts("cell_type"),
+    "cells_set_aside": Table({"cell_type": "cell_type", "reason": KEY, "cells": SUM}, "sections", derived_from=()),
+    **dict.fromkeys(
+        ("cell_type_markers", "cell_type_profiles", "cell_type_attribution", "cluster_stability"),
+        by_label("cell_type", "cell_type", "gene"),
+    ),
+    "modality_mixing": Table(
+        {
+            "cell_type": "cell_type",
+            "tissue_cells": SUM,
+            "reference_cells": SUM,
+            "reference_neighbours": mean("tissue_cells"),
+        },
+        "fit",
+    ),
+    "reference_latent": Table({"cell_type": "cell_type"}, "input"),
+    "cell_marker_audit": Table({"state": "cell_type"}, "input"),
+    **dict.fromkeys(("unresolved_types", "platform_efficiency", "cell_gene_renamings"), OF_FIT),
+    MODEL: Model("cell_type", {"classes": "cell_type"}, pools=True, classes="lineages", count="cell_types"),
+}
 
 
 def types_output(
@@ -38,7 +80,7 @@ def types_output(
     found.calls.latent[np.asarray(set_aside.notna())] = np.nan
     latent = pd.DataFrame(found.calls.latent, copy=False).rename(columns=lambda axis: f"latent_{axis + 1}")
     tables = {
-        "cell_type_counts": type_counts(view, columns),
+        "cell_type_counts": counts_table(view.column("section"), columns["cell_type"], columns["cell_type_confidence"]),
         "cells_set_aside": set_aside_table(view, found, set_aside),
     }
     if found.unresolved:
@@ -48,7 +90,8 @@ def types_output(
     if found.stability is not None and found.types != (UNKNOWN,):
         tables["cluster_stability"] = pd.DataFrame({"cell_type": found.classes, "stability": found.stability})
         if unstable := [name for name, value in zip(found.classes, found.stability, strict=True) if value < STABLE]:
-            notes.append(f"These clusters shade into others, so their borders are uncertain: {', '.join(unstable)}.")
+            listed = mentions("cell_type", unstable)
+            notes.append(f"These clusters shade into others, so their borders are uncertain: {listed}.")
     if novel := int((columns["cell_type_status"] == NOVEL).sum()):
         notes.append(f"{novel:,} cells resemble nothing that the model learned from, and are unknown.")
     if any(found.lineages):
@@ -62,6 +105,7 @@ def types_output(
         notes=tuple(notes),
         charts=(*CHARTS[:1], *[LINEAGE_CHART] * any(found.lineages), *CHARTS[1:]),
         method=method,
+        meanings={"cell_type": Labelling([name for name in found.types if is_numbered(name)])} | MEANINGS,
     )
 
 
@@ -75,6 +119,7 @@ def with_spillover(typed: Output, spilled: Output) -> Output:
         columns=typed.columns.assign(cell_type_status=status.cat.remove_unused_categories(), **spilled.columns),
         matrices=typed.matrices | spilled.matrices,
         tables=typed.tables | spilled.tables,
+        meanings={**typed.meanings, **spilled.meanings},
         facts=typed.facts | spilled.facts,
         charts=(*typed.charts, *spilled.charts),
         method=f"{typed.method} {spilled.method}",
@@ -96,11 +141,11 @@ def _type_columns(found: Annotation, set_aside: pd.Categorical, least_confidence
     best, second = np.where(withheld, unknown, calls.best), np.where(withheld, calls.best, calls.second)
     # A type that the atlas does not recognise is its own lineage, but a cluster's number says nothing.
     names = [
-        own or (UNKNOWN if name.startswith("cluster ") else name)
-        for own, name in zip(found.lineages, found.classes, strict=True)
+        own or (UNKNOWN if is_numbered(name) else name) for own, name in zip(found.lineages, found.classes, strict=True)
     ]
     lineages = distinct_types([*names, *[UNKNOWN] * bool(novel.any())])
     lineage = np.where(novel, len(lineages) - 1, np.array([lineages.index(name) for name in names])[calls.lineages])
+    lineages = tuple(name if name in (*found.lineages, UNKNOWN) else mention("cell_type", name) for name in lineages)
     return pd.DataFrame(
         {
             "cell_type": pd.Categorical.from_codes(np.where(typed, best, -1), types),
@@ -112,12 +157,6 @@ def _type_columns(found: Annotation, set_aside: pd.Categorical, least_confidence
             "cell_lineage": pd.Categorical.from_codes(np.where(typed, lineage, -1), lineages),
         }
     )
-
-
-def type_counts(view: View, columns: pd.DataFrame) -> pd.DataFrame:
-    cells = columns.assign(section=view.column("section").array).groupby(["section", "cell_type"], observed=True)
-    table = cells["cell_type_confidence"].agg(cells="size", mean_confidence="mean").reset_index()
-    return table.assign(share=table["cells"] / table.groupby("section", observed=True)["cells"].transform("sum"))
 
 
 def set_aside_table(view: View, found: Annotation, reasons: pd.Categorical) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.output import Output
+from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1 import cells_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
@@ -19,6 +20,7 @@ from littoral_models.cells.intensities import annotate_intensities, bright_debri
 from littoral_models.cells.marker_tables import marker_tables
 from littoral_models.cells.naming import Markers
 from littoral_models.cells.reference import prepare_reference, require_shared_genes
+from littoral_models.cells.transfer import scarce_types
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise, row_totals
 from littoral_models.genes.matching import GeneIndex, MatchedPanels, MatchedSets, gene_sets
@@ -178,6 +180,9 @@ def _by_route(
             source.dataset.counts, source.column(label).rename(label), panel.other, panel.own, seed
         )
         found = models.annotate_from_reference(cells, reference, published=is_published, seed=seed, monitor=monitor)
+        if scarce := [f"{mention('cell_type', name)} ({size})" for name, size in scarce_types(reference).items()]:
+            note = f"The reference has too few cells to call these types reliably: {', '.join(scarce)}."
+            found = replace(found, notes=(note, *found.notes))
         method = f"Types were transferred from the reference's {label} by {classifier_text}."
         return _with_matches(found, panel), method + ADAPTED * (not is_published)
 

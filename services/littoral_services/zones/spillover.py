@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.corrected import PROFILES, SOURCES, CorrectedCounts
+from littoral.store.meanings import OF_FIT, Table
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1.cells_pb2 import CorrectSpilloverRequest
 from littoral_models.cells.calls import UNKNOWN
@@ -57,13 +59,19 @@ def correct_spillover(request: CorrectSpilloverRequest, context: Context) -> Out
     labels[labels == UNKNOWN] = None  # they may be several types, whose own genes would pass for spill-over
     labels = labels.remove_unused_categories()
     genes, names = genes_to_learn(view, request.exclude_genes), [*map(str, labels.categories)]
-    return measure_spillover(view, HeldCounts(view.dataset.counts), labels.codes, names, genes, request.seed, context)[
-        0
-    ]
+    counts = HeldCounts(view.dataset.counts)
+    return measure_spillover(view, counts, labels.codes, names, genes, request.seed, context, request.label)[0]
 
 
 def measure_spillover(
-    view: View, counts: Counts, codes: Array, names: list[str], genes: Array, seed: int, context: Context
+    view: View,
+    counts: Counts,
+    codes: Array,
+    names: list[str],
+    genes: Array,
+    seed: int,
+    context: Context,
+    label: str = "cell_type",
 ) -> tuple[Output, Array, Sparse]:
     """`codes` are positions in `names`, which may repeat. Also some cells' rows, and their corrected counts."""
     data, sections = view.dataset, tissue_sections(view)
@@ -79,22 +87,23 @@ def measure_spillover(
     output = Output(
         columns=pd.DataFrame({"foreign_share": found.foreign_share, "doublet": doublets}),
         matrices={SOURCES: pd.DataFrame(found.sources, columns=sources, copy=False)},
-        tables={"spillover": _pairs(found, np.where(is_typed, codes, -1), names), PROFILES: profiles},
+        tables={"spillover": _pairs(found, np.where(is_typed, codes, -1), names, label), PROFILES: profiles},
         facts={
             "median_foreign_share": float(np.nanmedian(found.foreign_share)),
             "doublets": int(found.is_doublet.sum()),
         },
         charts=CHARTS,
         method=METHOD,
+        meanings={"spillover": Table({"cell_type": label}, "fit"), PROFILES: OF_FIT},
     )
     return output, found.rows, CorrectedCounts(found.sample, found.sources[found.rows], found.profiles)[:]
 
 
-def _pairs(found: Spillover, codes: Array, names: list[str]) -> pd.DataFrame:
+def _pairs(found: Spillover, codes: Array, names: list[str], label: str) -> pd.DataFrame:
     sums = indicator(codes, len(names)) @ found.sources
     sums[np.arange(len(names)), found.source_of] = 0
     members = pd.Series(names).groupby(found.source_of).unique()
-    givers = [*(" or ".join(sorted(own, key=lambda name: name == UNKNOWN)) for own in members), BACKGROUND]
+    givers = [*(mentions(label, sorted(own, key=lambda name: name == UNKNOWN), " or ") for own in members), BACKGROUND]
     table = pd.DataFrame(sums, names, givers).groupby(level=0, sort=False).sum().T.groupby(level=0, sort=False).sum().T
     table = table.div(
         pd.Series(np.bincount(codes[codes >= 0], minlength=len(names)), names).groupby(level=0).sum(), axis=0

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from littoral.store.placeholders import mention
 from littoral_models.numerics.arrays import Array
 
 
@@ -22,11 +23,12 @@ def level_names(tree: Array, zones: int) -> list[list[str]]:
     Unions of zones are `group_1`, `group_2`, …, and the parts of `zone_3` are `zone_3.1`, `zone_3.2`, …
     """
     own, given = tree[zones - 2], Counter[str]()
-    known = {(own == code).tobytes(): name for code, name in enumerate(zone_names(zones))}
+    whole = [mention("zone", name) for name in zone_names(zones)]
+    known = {(own == code).tobytes(): name for code, name in enumerate(whole)}
 
     def name(leaves: Array) -> str:
         if (key := leaves.tobytes()) not in known:
-            prefix = "group_" if np.ptp(own[leaves]) else f"{zone_names(zones)[own[leaves][0]]}."
+            prefix = "group_" if np.ptp(own[leaves]) else f"{whole[own[leaves][0]]}."
             given[prefix] += 1
             known[key] = f"{prefix}{given[prefix]}"
         return known[key]

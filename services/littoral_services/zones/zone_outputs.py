@@ -7,7 +7,23 @@ import pandas as pd
 
 from littoral.store.cautions import caution_table
 from littoral.store.corrected import corrected_counts
+from littoral.store.meanings import (
+    MODEL,
+    OF_FIT,
+    OF_SECTIONS,
+    PARTS,
+    SHARES,
+    Detail,
+    Labelling,
+    Matrix,
+    Meaning,
+    Model,
+    Table,
+    by_label,
+    label_counts,
+)
 from littoral.store.output import GUIDES, Chart, Output
+from littoral.store.placeholders import mention_each, mentions
 from littoral.store.view import View
 from littoral_models.analytics.strata import crossed
 from littoral_models.numerics.arrays import Array, take
@@ -22,11 +38,11 @@ from littoral_services.zones.zone_levels import level_column, level_columns, lev
 LEAST_STABILITY = 0.5  # below this, most fits drew a zone otherwise
 MOST_UNFAMILIAR = 0.1  # of a section's cells, above which the model does not suit it
 GENES_DRAWN = 4
-SHARES = Chart("stacked", "Zones in each section", "zone_counts", "section", "share", group="zone")
+SHARES_CHART = Chart("stacked", "Zones in each section", "zone_counts", "section", "share", group="zone")
 CHARTS = (
     Chart("map", "Zones", "zone"),
     Chart("map", "Confidence in the zone", "zone_confidence", caption="It falls at borders and where zones are alike."),
-    SHARES,
+    SHARES_CHART,
     Chart(
         "bars",
         "Genes behind each zone",
@@ -47,6 +63,19 @@ CHOICE = Chart(
     caption="Stability is a zone's overlap with its best match in fits from other starts and at other scales. "
     "These are trial fits, one for each number. The final zones' own stability is in its table.",
 )
+MEANINGS: dict[str, Meaning] = {
+    "zone_confidence": Detail("zone", "score"),
+    "zone_status": Detail("zone", "status"),
+    "zone_embedding": Matrix("zone", PARTS),
+    "zone_chances": Matrix("zone", SHARES),
+    "zone_counts": label_counts("zone"),
+    **dict.fromkeys(
+        ("zone_genes", "zone_leading_genes", "zone_stability", "zone_verdicts"), by_label("zone", "zone", "gene")
+    ),
+    "zone_familiarity": OF_SECTIONS,
+    **dict.fromkeys(("zone_number", "zone_number" + GUIDES, "zone_gene_renamings"), OF_FIT),
+    MODEL: Model("zone", count="zones"),
+}
 
 
 def labelled(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
@@ -67,10 +96,13 @@ def labelled(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
         method += zone_text.SEAMS
     if (is_unfamiliar := zoning.reasons == UNFAMILIAR).any():
         tables["zone_familiarity"] = _familiarity(view, is_unfamiliar, labels >= 0)
+    meanings = {"zone": Labelling(names)} | MEANINGS
     if model.tree is not None:
         leaves = zoning.by_row(zoning.leaves, -1)
         stabilities = fit.diagnostics.stabilities if fit.diagnostics else None
-        rows = rows.assign(**level_columns(model.tree, model.zones, leaves))
+        rows = rows.assign(**(levels := level_columns(model.tree, model.zones, leaves)))
+        meanings |= dict.fromkeys(levels, Detail("zone", "level"))
+        meanings["zone_levels"] = Table({"label": PARTS, "within": PARTS}, derived_from=(), opaque=list(levels))
         tables["zone_levels"] = level_table(model.tree, model.zones, leaves, stabilities)
         charts[2:2] = _level_maps(model.zones, model.tree.shape[1])
     return Output(
@@ -82,6 +114,7 @@ def labelled(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
         notes=tuple(notes),
         charts=tuple(chart for chart in charts if chart.kind == "map" or len(tables.get(chart.source, ()))),
         method=method,
+        meanings=meanings,
     )
 
 
@@ -96,7 +129,7 @@ def fitted(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
         ("zone_scale_in_coordinate_units", "coordinate units") if view.microns is None else ("zone_scale_um", "µm")
     )
     if unstable := list(stability["zone"][stability["stability"] < LEAST_STABILITY]):
-        notes.append(f"Most fits drew {', '.join(unstable)} otherwise. The tissue may support fewer zones.")
+        notes.append(f"Most fits drew {mentions('zone', unstable)} otherwise. The tissue may support fewer zones.")
     if checks.choice is not None:
         notes.insert(0, zone_text.choice_note(zones, checks.choice))
         curves = checks.choice.rename(columns={"weakest": "least stable", "mean": "average", "chance": "by chance"})
@@ -120,7 +153,8 @@ def _gene_tables(view: View, tissue: Tissue, fit: Fit, labels: Array, seed: int)
     table = zone_genes(counts[:, fit.columns[measured]], labels[rows], strata, names, genes, tissue.intensities)
     leading = table[table["rank"] <= GENES_DRAWN]
     arrows = leading["expression"].map({"high": " ↑ ", "low": " ↓ "})
-    return {"zone_genes": table, "zone_leading_genes": leading.assign(gene=leading["gene"] + arrows + leading["zone"])}
+    leading = leading.assign(gene=leading["gene"] + arrows + mention_each("zone", leading["zone"]))
+    return {"zone_genes": table, "zone_leading_genes": leading}
 
 
 def _level_maps(zones: int, finest: int) -> list[Chart]:
@@ -174,7 +208,8 @@ def predicted(view: View, found: Prediction, names: list[str], shared_genes: int
         tables={"zone_counts": _counts(view, rows)},
         facts=facts,
         notes=(note,),
-        charts=(replace(SHARES, title="Predicted zones in each sample", caption=note),),
+        meanings={"zone": Labelling()} | MEANINGS,
+        charts=(replace(SHARES_CHART, title="Predicted zones in each sample", caption=note),),
         method=f"Zones were predicted for dissociated cells from {shared_genes:,} shared genes by {way}.",
     )
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from littoral.store.placeholders import mention
 from littoral_models.numerics.arrays import Arrays
 from littoral_models.zones import model as methods
 from littoral_models.zones.methods import method_of
@@ -49,6 +50,6 @@ def choice_note(zones: int, choice: pd.DataFrame) -> str:
 
 def patternless_note(section: str) -> str:
     return (
-        f"In section {section}, neighbouring cells are no more alike than distant ones. It is one uniform zone, or "
-        "its coordinates do not belong to its cells."
+        f"In section {mention('section', section)}, neighbouring cells are no more alike than distant ones. It is one "
+        "uniform zone, or its coordinates do not belong to its cells."
     )

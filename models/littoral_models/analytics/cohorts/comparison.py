@@ -1,5 +1,6 @@
 """The one test behind every comparison of groups: a t-test on one value for each patient."""
 
+from collections.abc import Callable
 from math import comb
 
 import numpy as np
@@ -56,7 +57,7 @@ def compare(
     return pd.concat(tables, ignore_index=True).sort_values("p_value", kind="stable", ignore_index=True)
 
 
-def design_notes(cohort: Cohort) -> tuple[str, ...]:
+def design_notes(cohort: Cohort, name: Callable[[str], str] = str) -> tuple[str, ...]:
     """What the design can and cannot show, in sentences."""
     groups, patients = cohort.unit_table["group"].to_numpy(), cohort.unit_table["patient"].to_numpy()
     notes = []
@@ -66,7 +67,7 @@ def design_notes(cohort: Cohort) -> tuple[str, ...]:
         first, second = int(in_case.sum()), int((~in_case).sum())
         pairs = len(units) - len(set(patients[units]))
         paired = f"; {pairs} are in both and serve as their own controls" if pairs >= FEWEST_PATIENTS else ""
-        notes.append(f"Patients compared: {first} in {case} and {second} in {cohort.control}{paired}.")
+        notes.append(f"Patients compared: {first} in {name(case)} and {second} in {name(cohort.control)}{paired}.")
         smallest_p = 2 / (2**pairs if pairs == first == second else comb(first + second, first))
         if min(first, second) < FEWEST_PATIENTS:
             notes.append(

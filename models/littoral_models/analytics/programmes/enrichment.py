@@ -75,7 +75,8 @@ def gsea(statistic: Array, sets: list[Array], rng: np.random.Generator, monitor:
         alike = np.abs(nulls[len(members)][nulls[len(members)] * score > 0])
         edge = ranks[: peak + 1] if score > 0 else ranks[peak:][::-1]
         normalised = score / alike.mean() if len(alike) else np.nan
-        rows.append((score, normalised, permutation_p((alike >= abs(score)).sum(), len(alike)), order[edge]))
+        p_value = float(permutation_p((alike >= abs(score)).sum(), len(alike)))
+        rows.append((score, normalised, p_value, order[edge]))
     return pd.DataFrame(rows, columns=["gsea_score", "gsea_normalised", "gsea_nominal_p", "leading_genes"])
 
 

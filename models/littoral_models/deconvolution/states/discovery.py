@@ -6,7 +6,7 @@ markers more closely, or fills spots of its own at no cost to them; a mere varia
 markers away from it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,8 +76,10 @@ class Trial:
         return self.genes[kept], self.programmes.profiles[held][:, kept]
 
 
-def discover_states(spots: Spots, listed: Sequence[State], seed: int = 0, monitor: Monitor = SILENT) -> FoundStates:
-    """The listed states, followed by any that were missing."""
+def discover_states(
+    spots: Spots, listed: Sequence[State], seed: int = 0, monitor: Monitor = SILENT, in_text: Callable[[str], str] = str
+) -> FoundStates:
+    """The listed states, followed by any that were missing. `in_text` writes a state's name within a sentence."""
     rng = np.random.default_rng(seed)
     survey = survey_spots(spots, [state.markers for state in listed], seed, monitor)
     many = find_programmes(survey, min(3 * len(listed) + 3, MOST_PROGRAMMES, survey.capacity), rng, monitor)
@@ -102,7 +104,7 @@ def discover_states(spots: Spots, listed: Sequence[State], seed: int = 0, monito
         untried[chosen] = False
         candidate = State("", survey.genes[marker_genes(programmes.profiles, chosen)])
         trial = _try(survey.sample, [*current.states, candidate], programmes.coherence, monitor)
-        *evidence, verdict = _evidence(survey, current, trial, len(listed))
+        *evidence, verdict = _evidence(survey, current, trial, len(listed), in_text)
         # The programme may have been only part of its state, so the fitted profile gives the better markers.
         genes, rivals = trial.contrast(survey.genes)
         markers = genes[marker_genes(rivals, -1)]
@@ -115,7 +117,7 @@ def discover_states(spots: Spots, listed: Sequence[State], seed: int = 0, monito
                 verdict = "vanishes when fitted from its own markers"
         rows.append((name, " ".join(spots.genes[markers[:10]]), *evidence, verdict))
 
-    added = ", ".join(state.name for state in current.states[len(listed) :])
+    added = ", ".join(in_text(state.name) for state in current.states[len(listed) :])
     note = (
         f"Discovered and added what no listed state accounts for, named after its leading genes: {added}."
         if added
@@ -166,7 +168,9 @@ def _accounted_for(survey: Survey, programmes: Programmes, fitted: Trial) -> Arr
     return np.asarray(likeness.max(axis=1))
 
 
-def _evidence(survey: Survey, before: Trial, after: Trial, listed: int) -> tuple[float, float, float, str, float, str]:
+def _evidence(
+    survey: Survey, before: Trial, after: Trial, listed: int, in_text: Callable[[str], str]
+) -> tuple[float, float, float, str, float, str]:
     fitted, profiles = after.programmes, after.programmes.profiles
     pairs = zip(before.following, after.following[:-1], strict=True)
     changes = np.array([(new - old).mean() if len(old) else 0.0 for old, new in pairs])
@@ -191,11 +195,11 @@ def _evidence(survey: Survey, before: Trial, after: Trial, listed: int) -> tuple
     elif is_own(after.contrast(survey.genes)[1], -1).sum() < max(2, LEAST_OWN_GENES * len(survey.genes)):
         verdict = "too few genes of its own"
     elif gain < -MOST_LOSS or (gain < (0 if kinship < STRANGER else CLEAR_GAIN) and changes.min() < -MOST_OWN_LOSS):
-        verdict = f"takes markers from {before.states[int(changes.argmin())].name}"
+        verdict = f"takes markers from {in_text(before.states[int(changes.argmin())].name)}"
     elif has_ground:
         verdict = ADDED
     elif kinship > KIN and purity < ALONE:
-        verdict = f"a variant of {nearest}"
+        verdict = f"a variant of {in_text(nearest)}"
     else:
         verdict = ADDED if gain >= CLEAR_GAIN else "makes no listed state clearer"
     return after.share, purity, gain, nearest, kinship, verdict

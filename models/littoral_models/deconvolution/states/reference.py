@@ -1,5 +1,6 @@
 """Markers and profiles from labelled single cells, and which of their states cannot be told apart."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -88,11 +89,13 @@ def separability(reference: LabelledCells, seed: int = 0) -> pd.DataFrame:
     return table.sort_values("auroc", kind="stable", ignore_index=True)
 
 
-def separability_notes(pairs: pd.DataFrame) -> tuple[str, ...]:
+def separability_notes(pairs: pd.DataFrame, name: Callable[[str], str] = str) -> tuple[str, ...]:
     confusable = pairs[pairs.verdict == "confusable"]
     if confusable.empty:
         return ()
-    named = "; ".join(f"{pair.state} and {pair.other_state}" for pair in confusable.head(PAIRS_NAMED).itertuples())
+    named = "; ".join(
+        f"{name(pair.state)} and {name(pair.other_state)}" for pair in confusable.head(PAIRS_NAMED).itertuples()
+    )
     more = f"; and {len(confusable) - PAIRS_NAMED} more pairs" if len(confusable) > PAIRS_NAMED else ""
     return (
         f"Even the reference's own cells do not tell these states apart (AUROC under {LEAST_AUROC}): {named}{more}. "
@@ -108,7 +111,7 @@ def reference_states(reference: LabelledCells, genes: Array, columns: Array, see
     cells = np.bincount(reference.codes[reference.codes >= 0], minlength=len(means))[:, None]
     means += UNSEEN_COUNTS * np.minimum(means.mean(axis=0) * cells + 0.1, 1) / np.maximum(cells, 1)
     profiles = pd.DataFrame(means, reference.states, reference.genes)
-    return FoundStates(_states(profiles, markers, genes, columns), separability_notes(pairs), {"separability": pairs})
+    return FoundStates(_states(profiles, markers, genes, columns), tables={"separability": pairs})
 
 
 def profile_states(profiles: pd.DataFrame, genes: Array, columns: Array) -> FoundStates:
