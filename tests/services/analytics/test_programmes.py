@@ -13,6 +13,7 @@ from littoral.plots.charts import draw
 from littoral.plots.colours import Palette
 from littoral.store.dataset import Dataset, Section
 from littoral.store.output import Output
+from littoral.store.templates import as_stored
 from littoral.v1.jobs import JOBS
 from littoral.v1.options_pb2 import PRESET_DEFAULT, PRESET_PUBLISHED, Reference
 from littoral_models.errors import InputError
@@ -76,7 +77,7 @@ def run(study, tmp_path):
         request = job.request_type(source=reference(**lineage), **options)
         draft(job, request, "default")
         handler = handler_of(job)
-        output = handler(request, Context(SimpleNamespace(view=views.get)))
+        output = as_stored(handler(request, Context(SimpleNamespace(view=views.get))))
         view = views[reference(**lineage, result=output).id]
         for chart in output.charts:
             if chart.kind == "map":
