@@ -13,7 +13,8 @@ FORMULA = r"^(\s*[=+@-]|[\t\r])"
 # A lone sign, a signed number and a grid position such as -3x12 compute nothing, and ids do look like this.
 NUMBER = r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?"
 HARMLESS = rf"^([+-]|{NUMBER}([x_]{NUMBER})*)$"
-NEEDS_QUOTES = '[",;\t\r\n]'
+# Without quotes, a label such as NA would be read as missing.
+NEEDS_QUOTES = r'[",;\t\r\n]|^(?i:#?n/?a|nan|null|<na>|\\n)$'
 BLOCK_VALUES = 1 << 21
 
 

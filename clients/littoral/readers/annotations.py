@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from littoral.errors import BadInputError
 from littoral.readers.delimited import open_text, read_text
-from littoral.readers.files import entries, existing, extension, reading, some
+from littoral.readers.files import entries, existing, extension, open_bytes, reading, some
 from littoral.readers.large_text import read_columns
 from littoral.readers.tables import (
+    MISSING,
     THOUSANDS,
     WORKBOOKS,
     cell_text,
@@ -34,7 +37,7 @@ from littoral.readers.tables import (
 FILE, ROW_NAMES, SELECTION = "littoral.file", "littoral.index", "selection"
 POLYGON, RING = "littoral.polygon", "littoral.ring"
 PIXELS, MICRONS = "pixels", "µm"
-ID_COLUMNS = ("barcode", "barcodes", "cell_id", "spot_id", "id", "spot", "cell")
+ID_COLUMNS = ("barcode", "barcodes", "cell_id", "spot_id", "cell_name", "id", "spot", "cell")
 GEOJSON, TABLES = (".geojson", ".json"), (".csv", ".tsv", ".txt", ".parquet", *WORKBOOKS)
 DETECTIONS = re.compile("detection|cell|tile", re.IGNORECASE)
 UNCLASSIFIED = ("", "unclassified", "none")
@@ -105,6 +108,7 @@ def _read_file(path: Path, notes: list[str]) -> pd.DataFrame:
     if not is_large:
         _refuse_thousands(table, path)
         table = typed(table)
+    table = _with_quoted_labels(table, path)
     if name and not selection:
         table[SELECTION] = name
     if table.shape[1] > 1 and table.iloc[:, 1:].isna().all(axis=None):
@@ -118,6 +122,24 @@ def _small_table(path: Path) -> pd.DataFrame:
     # The row that starts with a key's name is the header, even if the next one has text among its numbers, such as >89.
     header = next((row for row in grid[:4] if find_column(row[:1], (*ID_COLUMNS, "patient", "section"))), ())
     return to_table(grid, path, (*ID_COLUMNS, *VERTEX_COLUMNS, *filter(None, header)), keep_row_numbers=True)
+
+
+def _with_quoted_labels(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """R and Littoral write the label NA in quotes, and a missing value without."""
+    gaps = [name for name, values in table.items() if values.hasnans and (values.dtype == object or not values.count())]
+    if not gaps or extension(path) != ".csv":
+        return table
+    types = dict.fromkeys(gaps, pa.string())
+    quoting = csv.ConvertOptions(
+        column_types=types, include_columns=gaps, null_values=list(MISSING), quoted_strings_can_be_null=False
+    )
+    quoting.strings_can_be_null = True
+    # A file that is no plain CSV was written by neither.
+    with suppress(pa.ArrowException), open_bytes(path) as file:
+        if len(written := csv.read_csv(file, convert_options=quoting).to_pandas().astype(object)) == len(table):
+            labels = written.where(written.isin(MISSING)).dropna(axis=1, how="all")
+            return table.assign(**{name: labels[name].fillna(table[name]) for name in labels})
+    return table
 
 
 def _unguarded(values: pd.Series) -> pd.Series:
@@ -150,7 +172,7 @@ def _selection_name(path: Path) -> str:
         return ""
     with reading(path, "a table"), open_text(path) as file:
         found = SELECTION_NAME.search(file.read(4096))
-    return cell_text(found[1]) if found else ""
+    return _label(found[1]) if found else ""
 
 
 def _from_vertices(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
@@ -176,9 +198,9 @@ def _from_geojson(document: Any, path: Path, notes: list[str]) -> pd.DataFrame:
         kind = properties.get("classification") or ""
         if isinstance(kind, dict):
             kind = kind.get("name") or ": ".join(kind.get("names", ()))
-        name = cell_text(properties.get("name") or properties.get("label")) or _class_of(kind) or f"Region {at + 1}"
+        name = _label(properties.get("name") or properties.get("label")) or _class_of(kind) or f"Region {at + 1}"
         polygons += own
-        labels += [(name, _class_of(kind), cell_text(properties.get("section")))] * len(own)
+        labels += [(name, _class_of(kind), _label(properties.get("section")))] * len(own)
         skipped += not own
     if len(drawn) < len(features):
         notes.append(f"{path.name}: {len(features) - len(drawn):,} detections were left out, beside the annotations.")
@@ -215,8 +237,13 @@ def _polygons(geometry: Any) -> Iterator[list[Any]]:
             yield from [[np.array(ring, float)[:, [0, 1]] for ring in rings]] if rings else ()
 
 
+def _label(text: Any) -> str:
+    """JSON has null for a missing value, so NA is a name like any other."""
+    return text if isinstance(text, str) and text in MISSING else cell_text(text)
+
+
 def _class_of(text: Any) -> str:
-    return "" if cell_text(text).lower() in UNCLASSIFIED else cell_text(text)
+    return "" if _label(text).lower() in UNCLASSIFIED else _label(text)
 
 
 def _vertex_table(polygons: list[list[Any]], labels: list[tuple[str, str, str]], unit: str, path: Path) -> pd.DataFrame:

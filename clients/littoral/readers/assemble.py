@@ -48,6 +48,7 @@ def assemble(draft: Draft, options: ReadOptions) -> Dataset:
     rows["section"] = sections = section_column(draft)
     if draft.section_labels is not None and (unnamed := pd.isna(draft.section_labels).sum()):
         draft.notes.append(f"{unnamed} rows name no section; they form the section 'no section'.")
+    draft.positions = _without_placeholders(draft, sections.codes)
     for role, names in _DESIGN_COLUMNS.items():
         if role not in rows and (stated := find_column(rows.columns, (role, *names))) is not None:
             rows[role] = rows[stated]
@@ -92,6 +93,20 @@ def mismatch(source: object, shape: Sequence[int], ids: int, names: int) -> BadI
         f"{source} has {shape[0]} rows and {shape[1]} features, but {ids} ids and {names} feature names. "
         "Use the files of one run, whole.",
     )
+
+
+def _without_placeholders(draft: Draft, sections: Array) -> Array | None:
+    """Programs write (0, 0) or (-1, -1) for a cell that has no position. One cell of a section may really lie there."""
+    if (positions := draft.positions) is None:
+        return None
+    is_unplaced = np.zeros(len(positions), bool)
+    for placeholder in (0, -1):
+        rows = np.flatnonzero((positions == placeholder).all(axis=1))
+        is_unplaced[rows] = np.bincount(sections[rows])[sections[rows]] > 1
+    if not is_unplaced.any():
+        return positions
+    draft.notes.append(f"{is_unplaced.sum():,} rows share the position (0, 0) or (-1, -1), so were taken to have none.")
+    return np.where(is_unplaced[:, None], np.nan, positions)
 
 
 def scaling(factor: float) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ from littoral.curation.matching import Matcher
 from littoral.errors import BadInputError
 from littoral.readers import cohort, legacy_st
 from littoral.readers.anndata_layout import coordinate_columns
-from littoral.readers.annotations import POLYGON, SELECTION, read_annotations
+from littoral.readers.annotations import FILE, POLYGON, SELECTION, read_annotations
 from littoral.readers.delimited import open_text, read_rows
 from littoral.readers.files import check_limit, extension, reading, some
 from littoral.readers.options import ReadOptions
@@ -160,6 +160,8 @@ def _options_for(entry: dict[str, str], options: ReadOptions, sheet: Path) -> Re
 
 def _annotated(dataset: Dataset, path: Path) -> Dataset:
     table = read_annotations(path)
+    if path.is_file() and len(dataset.sections) == 1:
+        table[FILE] = f"{path.name}, for {dataset.sections[0].name},"  # the sheet says whose it is, whatever its name
     if POLYGON in table or SELECTION in table:
         labels, notes = drawn_labels(dataset, table)
         columns = labels.to_frame(ANNOTATION)

@@ -355,7 +355,8 @@ class Calls(ABC, Generic[Outcome]):
                 their sections.
             columns: The table's columns to attach. By default all.
             key: The table's column to match rows by. By default the one that holds ids, or else sections or
-                patients.
+                patients. It is matched to the data's column of that name, or else to the ids. Write donor=patient
+                or donor=id to say which.
             section: The section that the table is of, where ids repeat between sections and the table does not say.
         """
         return self._call(

@@ -85,7 +85,9 @@ class AddColumnsRequest(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     SECTION_FIELD_NUMBER: _builtins.int
     key: _builtins.str
-    """The table's column to match rows by. By default the one that holds ids, or else sections or patients."""
+    """The table's column to match rows by. By default the one that holds ids, or else sections or patients.
+    It is matched to the data's column of that name, or else to the ids. Write donor=patient or donor=id to say which.
+    """
     section: _builtins.str
     """The section that the table is of, where ids repeat between sections and the table does not say."""
     @_builtins.property

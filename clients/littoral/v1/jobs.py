@@ -1152,7 +1152,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="key",
                 type="str",
-                doc="The table's column to match rows by. By default the one that holds ids, or else sections or patients.",
+                doc="The table's column to match rows by. By default the one that holds ids, or else sections or patients. It is matched to the data's column of that name, or else to the ids. Write donor=patient or donor=id to say which.",
                 repeated=False,
                 required=False,
                 default=None,

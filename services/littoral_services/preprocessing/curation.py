@@ -8,7 +8,8 @@ import pandas as pd
 
 from littoral.curation import as_text
 from littoral.curation.attaching import attached_columns, drawn_labels
-from littoral.curation.matching import DESIGN_COLUMNS, Matcher
+from littoral.curation.keys import DESIGN_COLUMNS
+from littoral.curation.matching import Matcher
 from littoral.readers.tables import find_column
 from littoral.store.output import Output
 from littoral.store.supersession import amends
@@ -35,10 +36,11 @@ def add_columns(request: messages.AddColumnsRequest, context: Context) -> Output
     view, table = context.open(request.source), context.table(request.annotations)
     # Patient and GROUP in a clinical table are the design's columns.
     design = {found: name for name in DESIGN_COLUMNS if (found := find_column(table.columns, [name]))}
-    table, (key, *wanted) = table.rename(columns=design), (design.get(x, x) for x in (request.key, *request.columns))
-    keys = [name for name in (key, *DESIGN_COLUMNS) if name in table and name in view.column_names]
-    matcher = Matcher(view.dataset, {name: view.column(name) for name in keys})
-    columns, notes = attached_columns(matcher, table, request.section, key, wanted)
+    table, wanted = table.rename(columns=design), [design.get(name, name) for name in request.columns]
+    named = (request.key, request.key.partition("=")[2], *DESIGN_COLUMNS)
+    keys = filter(None, (find_column(view.column_names, [name]) for name in named if name))
+    matcher = Matcher(view.dataset, {name: view.column(name) for name in keys}, _uploaded_sections(view))
+    columns, notes = attached_columns(matcher, table, request.section, request.key, wanted)
     if not request.columns and len(others := columns.columns.difference(labellings.FIXED_COLUMNS, sort=False)):
         columns = columns[others]
     return _with_columns(view, columns, notes, f"These annotations were attached: {', '.join(columns)}.")
@@ -47,10 +49,20 @@ def add_columns(request: messages.AddColumnsRequest, context: Context) -> Output
 def import_regions(request: messages.ImportRegionsRequest, context: Context) -> Output:
     view, table = context.open(request.source), context.table(request.regions)
     labels, notes = drawn_labels(
-        view.dataset, table, request.section, request.scale or None, request.by_name, request.column
+        view.dataset,
+        table,
+        request.section,
+        request.scale or None,
+        request.by_name,
+        request.column,
+        _uploaded_sections(view),
     )
     method = f"Spots or cells within regions drawn on the tissue took their labels, in the column {request.column}."
     return _with_columns(view, labels.to_frame(request.column), notes, method)
+
+
+def _uploaded_sections(view: View) -> list[str]:
+    return [section["name"] for section in view.history[0].stored.contents["dataset"]["sections"]]
 
 
 def merge_labels(request: messages.MergeLabelsRequest, context: Context) -> Output:
