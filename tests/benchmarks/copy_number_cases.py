@@ -11,7 +11,9 @@ from littoral.readers import read_dataset
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.tumours.genome import locate
 from littoral_models.analytics.tumours.malignancy import call_copy_number
+from littoral_models.atlas.levels import FOLDER, levels_of
 from littoral_models.genes.matching import GeneIndex
+from tests.benchmarks.programmes_cases import gene_positions, grid
 
 
 def section(path):
@@ -23,6 +25,26 @@ def dissociated(path, column):
     cells = ad.read_h5ad(path)
     counts = sparse.csr_matrix(cells.X, dtype=np.float32)
     return Expression(counts, np.array(cells.var_names), np.zeros(cells.n_obs, int)), cells.obs[column]
+
+
+def carcinoma(rng, malignant, normal=0.0, side=18):
+    """Spots of the atlas's fibroblasts and glands, with these shares of aneuploid and of normal epithelium.
+
+    Returns the data and the genes' positions. The tumour gains chromosomes 1 and 5, and loses 2.
+    """
+    atlas = np.load(FOLDER / "human.npz")["genes"].astype(str)
+    _, levels, names = levels_of(atlas)
+    levels = levels[:, [names.index("fibroblast"), names.index("glandular epithelium")]]
+    kept = rng.permutation(np.argsort(-levels.min(axis=1) - levels.max(axis=1) / 20)[:3200])
+    positions = gene_positions(len(kept)).assign(gene=atlas[kept])
+    stroma, gland = levels[kept].T.clip(1e-6, 3e-3) * rng.lognormal(0, 0.4, len(kept))  # the instrument's bias
+    tumour = gland * np.array([1.5, 0.5, 1, 1, 1.5, 1, 1, 1])[positions["chromosome"] - 1]
+    profiles = np.stack([stroma, tumour * rng.lognormal(0, 0.3, len(kept)), gland])
+    shares = np.stack(np.broadcast_arrays(1 - malignant - normal, malignant, normal), axis=1)
+    counts = sparse.csr_matrix(
+        rng.poisson(4000 * shares @ (profiles / profiles.sum(axis=1)[:, None])), dtype=np.float32
+    )
+    return Expression(counts, atlas[kept], np.zeros(side**2, int), grid(side)), positions
 
 
 def located_genes(data, positions):

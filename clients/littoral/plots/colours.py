@@ -31,6 +31,7 @@ FIXED = (
     dict.fromkeys(("unknown", "unassigned", "undetermined", "other", "none", "absent"), UNKNOWN)
     | dict.fromkeys(("ok", "good", "sound"), "#c4d7e2")
     | {"doubtful": "#e0a030", "unreliable": "#b1182b"}
+    | {"malignant": "#b1182b", "malignant cells": "#b1182b", "not malignant": "#90c4dd"}
 )
 CELLS, AREAS, OTHERS = range(3)  # the order in which labellings choose their colours
 # A column of the data with more labels than this holds ids or notes, and is no labelling.

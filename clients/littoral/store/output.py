@@ -25,7 +25,7 @@ class Chart:
     map        a column or matrix      -          -           -          -          in tissue, by section
     voronoi    a column or matrix      -          -           -          -          as map, in Voronoi tiles
     heatmap    a long table            column     row         colour     -          with no x: a wide table as it is
-    genome     a long table            window     row         colour     chromosome
+    genome     a long table            window     row         colour     chromosome `low`: arm, `high`: genes
     bars       a table                 label      length      -          colour
     stacked    a long table            bar        share       -          part
     lines      a long table            x          y           -          line       `low`, `high`: a band
@@ -40,6 +40,7 @@ class Chart:
     chord      a table of edges        sender     receiver    weight     panel
     sankey     a table of edges        sender     receiver    weight     panel
 
+    A genome's rows may form bands, named by `size`.
     A matrix's scatter may take its colour from a column. A tree's root is its own parent, and rows with no parent are
     the cells behind it. Lines and scatters mark the thresholds and choices in the table SOURCE_guides, if there is one:
     it has a `label`, and an `x` or a `y`.

@@ -1215,11 +1215,12 @@ class Calls(ABC, Generic[Outcome]):
 
         Args:
             source: A result with proportions or cell types, or data with a column of types.
-            tumour_states: The states that are tumour. By default those with tumour, cancer, carcinoma or malignant
-                in their name.
+            tumour_states: The states that are tumour. By default what copy_number found malignant, or else the
+                states with tumour, cancer, carcinoma or malignant in their name.
             tumour_share: Tissue with a greater share of tumour is inside the border. By default 0.5, or 0.2 of a
                 hub when published.
-            margin_um: How far the margin reaches from the border. By default 300 µm.
+            margin_um: How far the margin reaches from the border. By default the tumour's median depth, up to 300
+                µm.
             label: The column of cell types. By default the proportions, or else cell_type.
             by: The column of regions. By default zone or hub, if there is one.
             preset: The method: a border between spots or cells, or the paper's rule for whole hubs.
@@ -1283,8 +1284,8 @@ class Calls(ABC, Generic[Outcome]):
     def copy_number(
         self,
         source: DataInput,
-        gene_positions: TableInput,
         *,
+        gene_positions: TableInput | None = None,
         normal: Sequence[str] | None = None,
         by: str | None = None,
         clones: int | None = None,
@@ -1293,14 +1294,15 @@ class Calls(ABC, Generic[Outcome]):
         seed: int = 0,
         preset: Literal["default", "published"] = "default",
     ) -> Outcome:
-        """Infers gains and losses along the genome from expression, finds each patient's clones if there are any, and
-        calls rows malignant or not.
+        """Gives each row's share of malignant cells, apart from normal epithelium, and a call. Infers gains and losses
+        along the genome from expression, and finds each patient's clones if there are any.
 
         Args:
-            source: Whole-transcriptome spots or cells, or a result made from them.
-            gene_positions: Each gene's chromosome and start, for the data's species.
+            source: Spots or cells, or better a result with their proportions or cell types.
+            gene_positions: Each gene's chromosome and start, for the data's species. Without them, only `normal`
+                can tell malignant cells.
             normal: The states, or the labels of the column by, that are normal. By default each patient's tissue
-                that is richest in stromal and immune markers, which suits carcinomas.
+                that is least aneuploid against an atlas of normal cells.
             by: The column that holds the normal labels. By default normal names states of a fit, or else cell
                 types.
             clones: The most clones for a patient. By default the data decide. When published, exactly this many: by

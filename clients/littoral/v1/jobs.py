@@ -3941,7 +3941,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="tumour_states",
                 type="str",
-                doc="The states that are tumour. By default those with tumour, cancer, carcinoma or malignant in their name.",
+                doc="The states that are tumour. By default what copy_number found malignant, or else the states with tumour, cancer, carcinoma or malignant in their name.",
                 repeated=True,
                 required=False,
                 default=None,
@@ -3965,7 +3965,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="margin_um",
                 type="float",
-                doc="How far the margin reaches from the border. By default 300 µm.",
+                doc="How far the margin reaches from the border. By default the tumour's median depth, up to 300 µm.",
                 repeated=False,
                 required=False,
                 default=None,
@@ -4227,12 +4227,12 @@ JOBS: dict[str, JobSpec] = {
         service="littoral.v1.TumoursService",
         topic="tumours",
         served_by="analytics",
-        doc="Infers gains and losses along the genome from expression, finds each patient's clones if there are any, and calls rows malignant or not.",
+        doc="Gives each row's share of malignant cells, apart from normal epithelium, and a call. Infers gains and losses along the genome from expression, and finds each patient's clones if there are any.",
         fields=(
             FieldSpec(
                 name="source",
                 type="reference",
-                doc="Whole-transcriptome spots or cells, or a result made from them.",
+                doc="Spots or cells, or better a result with their proportions or cell types.",
                 repeated=False,
                 required=True,
                 default=None,
@@ -4244,9 +4244,9 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="gene_positions",
                 type="reference",
-                doc="Each gene's chromosome and start, for the data's species.",
+                doc="Each gene's chromosome and start, for the data's species. Without them, only `normal` can tell malignant cells.",
                 repeated=False,
-                required=True,
+                required=False,
                 default=None,
                 reads="gene_positions",
                 choices=(),
@@ -4256,7 +4256,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="normal",
                 type="str",
-                doc="The states, or the labels of the column by, that are normal. By default each patient's tissue that is richest in stromal and immune markers, which suits carcinomas.",
+                doc="The states, or the labels of the column by, that are normal. By default each patient's tissue that is least aneuploid against an atlas of normal cells.",
                 repeated=True,
                 required=False,
                 default=None,
@@ -4347,6 +4347,7 @@ JOBS: dict[str, JobSpec] = {
             "copy_number_coverage",
             "copy_number_patients",
             "copy_number_segments",
+            "copy_number_strips",
             "copy_number_tree",
             "copy_number_windows",
             "unplaced_genes",

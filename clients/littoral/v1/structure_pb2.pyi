@@ -108,7 +108,7 @@ class FindRegionsRequest(_message.Message):
     tumour_share: _builtins.float
     """Tissue with a greater share of tumour is inside the border. By default 0.5, or 0.2 of a hub when published."""
     margin_um: _builtins.float
-    """How far the margin reaches from the border. By default 300 µm."""
+    """How far the margin reaches from the border. By default the tumour's median depth, up to 300 µm."""
     label: _builtins.str
     """The column of cell types. By default the proportions, or else cell_type."""
     by: _builtins.str
@@ -121,7 +121,9 @@ class FindRegionsRequest(_message.Message):
 
     @_builtins.property
     def tumour_states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The states that are tumour. By default those with tumour, cancer, carcinoma or malignant in their name."""
+        """The states that are tumour. By default what copy_number found malignant, or else the states with tumour, cancer,
+        carcinoma or malignant in their name.
+        """
 
     def __init__(
         self,

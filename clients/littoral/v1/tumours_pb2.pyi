@@ -95,16 +95,16 @@ class CopyNumberRequest(_message.Message):
     """The method: clones that pass a test for runs, or inferCNV's smoothing and a set number of groups."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
-        """Whole-transcriptome spots or cells, or a result made from them."""
+        """Spots or cells, or better a result with their proportions or cell types."""
 
     @_builtins.property
     def gene_positions(self) -> _options_pb2.Reference:
-        """Each gene's chromosome and start, for the data's species."""
+        """Each gene's chromosome and start, for the data's species. Without them, only `normal` can tell malignant cells."""
 
     @_builtins.property
     def normal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The states, or the labels of the column by, that are normal. By default each patient's tissue that is richest in
-        stromal and immune markers, which suits carcinomas.
+        """The states, or the labels of the column by, that are normal. By default each patient's tissue that is least
+        aneuploid against an atlas of normal cells.
         """
 
     @_builtins.property

@@ -92,6 +92,7 @@ def compare_colocalisation(request: messages.CompareColocalisationRequest, conte
 
 def compare_expression(request: messages.CompareExpressionRequest, context: Context) -> Output:
     scene, cohort = _study(request, context)
+    scene = replace(scene, named=[request.state])
     chosen = scene.within(request.region)
     if request.state and scene.tissue.types is None:
         return _state_expression(request, scene, cohort, scene.tissue.state(request.state), chosen, context)

@@ -131,7 +131,7 @@ def find_contacts(request: messages.FindContactsRequest, context: Context) -> Ou
 
 
 def moran(request: messages.MoranRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label, keep_unknown=False)
+    scene = Scene(context.open(request.source), request.label, keep_unknown=False, named=request.features)
     tissue = scene.optional_tissue
     states, genes = _features(
         scene, request.features, gene_index(scene.view, context.optional_table(request.gene_names))
@@ -178,7 +178,7 @@ def moran(request: messages.MoranRequest, context: Context) -> Output:
 
 
 def cross_k(request: messages.CrossKRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label, request.by)
+    scene = Scene(context.open(request.source), request.label, request.by, named=[request.feature, request.around])
     tissue, index = scene.optional_tissue, gene_index(scene.view, context.optional_table(request.gene_names))
     scene.require_one_scale()
     marks, titles, chosen = [], [], scene.within(request.region)
@@ -232,7 +232,7 @@ def cross_k(request: messages.CrossKRequest, context: Context) -> Output:
 
 
 def distance_profiles(request: messages.DistanceProfilesRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label, request.by)
+    scene = Scene(context.open(request.source), request.label, request.by, named=[request.origin, *request.features])
     tissue, index = scene.tissue, gene_index(scene.view, context.optional_table(request.gene_names))
     scene.require_one_scale()
     if len(request.features) > PROFILED_FEATURES:

@@ -16,7 +16,8 @@ from littoral_models.analytics.tissue import Tissue
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
-from littoral_services.analytics.scene import Facts, Scene
+from littoral_services.analytics.presence import has_calls, malignant_rows
+from littoral_services.analytics.scene import Scene
 from littoral_services.runtime.context import Context
 
 TUMOUR_NAME = re.compile(r"tumou?r|cancer|carcinoma|malignant", re.IGNORECASE)
@@ -26,29 +27,51 @@ NOT_TUMOUR_NAME = re.compile(
 
 
 def find_regions(request: messages.FindRegionsRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label, request.by)
+    scene = Scene(context.open(request.source), request.label, request.by, named=request.tumour_states)
     scene.require_one_scale()
+    is_called = not request.tumour_states and not request.label and has_calls(scene.view)
+    if is_called and not malignant_rows(scene.view).any():
+        raise InputError("NO_TUMOUR", "copy_number called nothing malignant. To go on, name the tumour states.")
+    is_published, margin = request.preset == PRESET_PUBLISHED, scene.distance(request.margin_um)
+    tumour, notes = _called(request, scene) if is_called else _named(request, scene)
+    widest = scene.length_of(regions.MARGIN_MICRONS)
+    usual = regions.TUMOUR_SHARE if is_published else margins.TUMOUR_SHARE
+    threshold = request.tumour_share if request.HasField("tumour_share") else usual
+    found = (
+        _by_hub(scene, tumour, threshold, margin or widest)
+        if is_published
+        else _by_row(scene, tumour, threshold, margin, widest, context)
+    )
+    if not scene.in_microns:
+        notes.append(
+            f"The scale is unknown, so the margin was set from the spacing, at {found.facts['margin']:.4g} units."
+        )
+    method = "Tumour was what copy number found malignant. " * is_called + found.method
+    facts = found.facts | {"distance_unit": scene.unit}
+    return replace(found, facts=facts, notes=(*notes, *found.notes), meanings=_meanings(scene), method=method)
+
+
+def _called(request: messages.FindRegionsRequest, scene: Scene) -> tuple[Array, list[str]]:
+    """The calls allow for a tumour that is thin in much stroma. A threshold on the share needs the share itself."""
+    if scene.tissue.types is None and (request.HasField("tumour_share") or request.preset == PRESET_PUBLISHED):
+        tumour = scene.view.column("malignant_share").fillna(0)
+    else:
+        tumour = malignant_rows(scene.view)
+    return np.asarray(tumour, float), ["What copy_number found malignant was taken for tumour."]
+
+
+def _named(request: messages.FindRegionsRequest, scene: Scene) -> tuple[Array, list[str]]:
     tissue = scene.tissue
     states = list(request.tumour_states) or [
         name for name in tissue.states if TUMOUR_NAME.search(name) and not NOT_TUMOUR_NAME.search(name)
     ]
     if not states:
         raise InputError("NO_TUMOUR", f"Name the tumour states. The states are: {', '.join(tissue.states)}.")
-    taken = f"By their names, these were taken for tumour: {mentions(scene.labelling, states)}."
-    notes = [] if request.tumour_states else [taken]
-    margin = scene.distance(request.margin_um) or scene.length_of(regions.MARGIN_MICRONS)
-    if not scene.in_microns:
-        notes.append(f"The scale is unknown, so the margin was set from the spacing, at {margin:.4g} units.")
-    is_published, tumour = request.preset == PRESET_PUBLISHED, _tumour_share(tissue, states)
-    usual = regions.TUMOUR_SHARE if is_published else margins.TUMOUR_SHARE
-    threshold = request.tumour_share if request.HasField("tumour_share") else usual
-    found = (
-        _by_hub(scene, tumour, threshold, margin)
-        if is_published
-        else _by_row(scene, tumour, threshold, margin, context)
+    taken = (
+        f"By their names, these were taken for tumour: {mentions(scene.labelling, states)}. If they hold normal "
+        "epithelium too, run copy_number first."
     )
-    facts: Facts = {"margin": margin, "distance_unit": scene.unit}
-    return replace(found, facts=facts, notes=(*notes, *found.notes), meanings=_meanings(scene))
+    return _tumour_share(tissue, states), [] if request.tumour_states else [taken]
 
 
 def _meanings(scene: Scene) -> dict[str, Meaning]:
@@ -73,9 +96,12 @@ def _tumour_share(tissue: Tissue, states: list[str]) -> Array:
     return share + tissue.shares[:, tissue.named(states)].sum(axis=1) if states else share
 
 
-def _by_row(scene: Scene, tumour: Array, threshold: float, margin: float, context: Context) -> Output:
-    tissue, smoothing = scene.tissue, scene.length_of(margins.SMOOTHING_MICRONS)
-    found = margins.find_margins(tissue, tumour, threshold, margin, smoothing, context.monitor)
+def _by_row(
+    scene: Scene, tumour: Array, threshold: float, given: float | None, widest: float, context: Context
+) -> Output:
+    tissue = scene.tissue
+    found = margins.find_margins(tissue, tumour, threshold, given, widest, context.monitor)
+    margin = found.margin
     # Lines are drawn over the data's own coordinates.
     scales = {each.name: each.microns_per_unit if scene.in_microns else 1 for each in scene.view.dataset.sections}
     found.border[["x", "y"]] = found.border[["x", "y"]].div(found.border["section"].map(scales).astype(float), axis=0)
@@ -108,6 +134,7 @@ def _by_row(scene: Scene, tumour: Array, threshold: float, margin: float, contex
             }
         ),
         tables=tables,
+        facts={"margin": margin},
         notes=(f"Tissue that is all tumour or all stroma has no border, and so no distances: {names}.",) * bool(names),
         charts=tuple(charts),
         method=f"The tumour's border was the {threshold:.0%} contour of its Gaussian-smoothed share of the cells. "
@@ -125,6 +152,7 @@ def _by_hub(scene: Scene, tumour: Array, threshold: float, margin: float) -> Out
             "tumour_regions": found.hubs,
             "tumour_region_frequency": composition.frequency(found.labels, scene.sections),
         },
+        facts={"margin": margin},
         charts=(
             Chart("map", "Tumour, margin and stroma", "tumour_region", caption="Each hub takes one region as a whole."),
             Chart(

@@ -1,6 +1,6 @@
 """Turn a request's data into the tissue, regions and genes that spatial analyses take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -20,7 +20,7 @@ from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array, Sparse
 from littoral_models.numerics.statistics import FALSE_DISCOVERY_RATE, ratio
 from littoral_services.analytics import selection
-from littoral_services.analytics.presence import present_states
+from littoral_services.analytics.presence import PresentStates, present_states, present_types
 from littoral_services.shared.tissue import tissue_sections
 
 Facts: TypeAlias = dict[str, str | float | int | bool]
@@ -53,6 +53,7 @@ class Scene:
     label: str = ""
     by: str = ""
     keep_unknown: bool = True  # whether cells that could not be typed count as a type
+    named: Sequence[str] = ()  # the states that the request names, which stay whole even if partly malignant
 
     @cached_property
     def sections(self) -> Labels:
@@ -117,13 +118,19 @@ class Scene:
         return dict.fromkeys(tables, Table(columns | {"region": self.region_column}))
 
     @cached_property
+    def _present(self) -> PresentStates:
+        return present_states(self.view, self.named)
+
+    @cached_property
     def optional_tissue(self) -> Tissue:
         """The tissue, which may have no states."""
         if not self.label and "proportions" in self.view.matrix_names:
-            found = present_states(self.view)
+            found = self._present
             values, names = np.nan_to_num(found.shares.to_numpy()), tuple(found.shares.columns)
             return Tissue(values, names, self.sections, self.positions, self.strata, found.unassigned, found.absent)
         types = self.labels(self.labelling) if self.labelling else Labels(np.full(len(self.view.ids), -1), ())
+        if self.labelling and not self.label:
+            types = Labels.of(present_types(self.view, types.column(), self.named))
         types = Labels(np.where(self.sections.codes >= 0, types.codes, -1), types.names)
         if not self.keep_unknown and UNKNOWN in types.names:
             types = Labels.of(types.column().remove_categories(UNKNOWN))
@@ -178,7 +185,8 @@ class Scene:
             return tissue.shares
         if "states" in self.view.table_names and "rna_per_cell" in (table := self.view.table("states")):
             sizes = table.drop_duplicates("state").set_index("state")["rna_per_cell"]
-        rna = np.c_[tissue.shares, tissue.unassigned] * sizes.reindex([*tissue.states, UNASSIGNED]).fillna(1).to_numpy()
+        fitted = [self._present.origins.get(name, name) for name in (*tissue.states, UNASSIGNED)]
+        rna = np.c_[tissue.shares, tissue.unassigned] * sizes.reindex(fitted).fillna(1).to_numpy()
         rna = rna if tissue.unassigned.any() else rna[:, :-1]
         return ratio(rna, rna.sum(axis=1, keepdims=True), 0).astype(np.float32)
 

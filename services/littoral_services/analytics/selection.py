@@ -91,7 +91,7 @@ def require_proportions(view: View) -> None:
 def proportions_of(view: View, states: Sequence[str] = ()) -> pd.DataFrame:
     """Of the named states, or of all, without those that are absent."""
     require_proportions(view)
-    found = present_states(view)
+    found = present_states(view, states)
     return found.shares.iloc[:, present_among(states, list(found.shares), found.absent)]
 
 

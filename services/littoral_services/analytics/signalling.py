@@ -63,7 +63,8 @@ MAPS = Chart(
 
 
 def find_signalling(request: messages.FindSignallingRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label, request.by, keep_unknown=False)
+    sides = [*request.senders, *request.receivers]
+    scene = Scene(context.open(request.source), request.label, request.by, keep_unknown=False, named=sides)
     tissue, is_published = scene.tissue, request.preset == PRESET_PUBLISHED
     if not is_published:
         if tissue.positions is None:

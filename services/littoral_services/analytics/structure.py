@@ -22,12 +22,13 @@ NOTED_UNASSIGNED = 0.01
 
 
 def find_hubs(request: messages.FindHubsRequest, context: Context) -> Output:
-    scene = Scene(context.open(request.source), request.label)
+    frozen = hubs.HubModel.from_arrays(context.model(request.model, hubs.KIND)) if request.model.id else None
+    scene = Scene(context.open(request.source), request.label, named=frozen.states if frozen else ())
     tissue = scene.optional_tissue
     if not tissue.states or not tissue.analysed.any():
         return Output(notes=(f"No hubs were found. {NO_STATES}",))
-    if request.model.id:
-        model = hubs.HubModel.from_arrays(context.model(request.model, hubs.KIND))
+    if frozen:
+        model = frozen
         method = "Spots or cells were assigned to hubs found earlier, by the nearest of their prototype mixtures."
     else:
         settings = request.hubs or None, request.neighbours, request.resolution, request.min_difference

@@ -19,6 +19,7 @@ from littoral.v1.options_pb2 import PRESET_DEFAULT, PRESET_PUBLISHED, Reference
 from littoral_models.errors import InputError
 from littoral_services.runtime.context import Context, handler_of
 from littoral_services.runtime.requests import draft
+from tests.benchmarks.copy_number_cases import carcinoma
 from tests.benchmarks.programmes_cases import area_under_curve, expression, gene_positions, grid
 from tests.clients.results import stored_view
 
@@ -131,6 +132,34 @@ def test_a_trajectory_reports_the_named_genes(run, study):
     output = run("find_trajectory", start="edge", end="core", genes=["g3"], cell_types=["one"])
     assert output.columns["pseudotime"].corr(pd.Series(study.tumour)) > 0.95 and output.facts["branches"] == 1
     assert set(output.tables["trajectory_expression"]["gene"]) == {"G3"}
+
+
+def test_later_analyses_take_malignant_cells_apart_from_normal_epithelium(run):
+    """Stroma, cancer and glands lie side by side, and the fit has one state for both epithelia."""
+    third = np.arange(324) // 108
+    data, positions = carcinoma(np.random.default_rng(0), 0.8 * (third == 1), 0.8 * (third == 2))
+    rows = pd.DataFrame({"section": pd.Categorical(["a"] * 324)}, [f"s{row}" for row in range(324)])
+    dataset = Dataset(data.counts, rows, pd.DataFrame(index=data.genes), (Section("a", 1.0),), 100.0 * data.positions)
+    profiles = {"Stroma": (third == 0) @ data.counts, TUMOUR: (third > 0) @ data.counts}
+    fit = Output(
+        matrices={"proportions": pd.DataFrame({TUMOUR: 0.8 * (third > 0), "Stroma": 1 - 0.8 * (third > 0)})},
+        tables={"state_profiles": pd.DataFrame({"gene": data.genes} | profiles)},
+    )
+    steps = {"dataset": Output(dataset=dataset), "deconvolve": fit}
+    called = run("copy_number", data=steps, gene_positions=positions)
+    assert "reference" in called.method and "Danaher" in called.method
+    after = steps | {"copy_number": called}
+    shares = run("find_hubs", data=after).tables["hub_composition_by_section"].set_index("state")["share"]
+    truth = {"Malignant cells": 0.8 / 3, f"{TUMOUR} (not malignant)": 0.8 / 3, "Stroma": 1.4 / 3}
+    assert shares.to_dict() == pytest.approx(truth, abs=0.04)
+    for named, tumour in (([], third == 1), ([TUMOUR], third > 0)):
+        regions = run("find_regions", data=after, tumour_states=named).columns["tumour_region"]
+        assert ((regions == "Intratumoral") == tumour).mean() > 0.95
+
+    uncalled = run("copy_number", data=steps)
+    assert list(uncalled.tables["copy_number_checks"]["verdict"]) == ["no call"]
+    kept = run("find_hubs", data=steps | {"copy_number": uncalled}).tables["hub_composition_by_section"]
+    assert list(kept["state"]) == [TUMOUR, "Stroma"]
 
 
 def test_tumour_anchors_and_copy_number(run, study):

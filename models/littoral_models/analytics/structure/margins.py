@@ -18,15 +18,16 @@ from littoral_models.numerics.statistics import ratio
 
 BANDS = ("Core", "Margin", "Stroma")
 TUMOUR_SHARE = 0.5
-SMOOTHING_MICRONS = 25.0  # about two cells, so that one mistyped cell draws no border
+NARROWEST = 3.0  # in radii: a margin holds at least the rows that touch the border
 TISSUE_REACH = 2.5  # in bandwidths: the border is not traced further than this from any row
 PIXELS_PER_BANDWIDTH = 3
-FEWEST_CELLS = 5  # in a nest; smoothing does not remove a lone cell in a lumen
+FEWEST_CELLS = 5  # in a nest, or in a gap within one, so that a few mistyped or invading cells draw no border
 STEPS_PER_MARGIN, PROFILED_MARGINS = 3, 4
 
 
 @dataclass(frozen=True)
 class Margins:
+    margin: float
     inside: Array
     distances: Array  # negative inside the tumour; NaN where the section or core has no border
     bands: Labels
@@ -35,15 +36,17 @@ class Margins:
 
 
 def find_margins(
-    tissue: Tissue, tumour: Array, threshold: float, margin: float, smoothing: float, monitor: Monitor = SILENT
+    tissue: Tissue, tumour: Array, threshold: float, margin: float | None, widest: float, monitor: Monitor = SILENT
 ) -> Margins:
-    """`tumour` is each row's share of tumour. `margin` and `smoothing` are in the positions' unit."""
+    """`tumour` is each row's share of tumour. Without a `margin`, one up to `widest` fits the tumour's size."""
     size = len(tumour)
     inside, known, distances = np.zeros(size, bool), np.zeros(size, bool), np.full(size, np.nan)
-    lines, sections, highest, fewest = [], [], 0.0, 1 if tissue.types is None else FEWEST_CELLS
+    lines, sections, highest, radii = [], [], 0.0, []
+    fewest = 1 if tissue.types is None else FEWEST_CELLS
     for rows in tissue.by_stratum(tissue.analysed):
         monitor.report("Tracing the border", int(known.sum()), size)
-        local, traced = _contour(tissue.points[rows], tumour[rows], threshold, smoothing, fewest)
+        radii.append(cell_radius(tissue.points[rows]) or widest)
+        local, traced = _contour(tissue.points[rows], tumour[rows], threshold, radii[-1], fewest)
         inside[rows], known[rows], highest = local > threshold, True, max(highest, local.max())
         if traced:
             nearest = cKDTree(np.concatenate(traced), compact_nodes=False).query(tissue.points[rows])[0]
@@ -56,12 +59,16 @@ def find_margins(
             f"No place is more than {threshold:.0%} tumour; the most is {highest:.0%}. "
             "Name every tumour state, or lower the tumour share.",
         )
+    if margin is None:
+        depths = -distances[distances < 0]
+        margin = min(widest, max(float(np.median(depths)) if len(depths) else 0, NARROWEST * float(np.median(radii))))
     near, lengths = np.abs(distances) <= margin, np.array([len(line) for line in lines], int)
     border = pd.DataFrame(np.concatenate([np.empty((0, 2)), *lines]), columns=["x", "y"])
     border.insert(0, "line", np.arange(1, len(lines) + 1).repeat(lengths))
     border.insert(0, "section", np.array(sections, object).repeat(lengths))
     bands = Labels(np.select([~known, near, inside], [-1, 1, 0], 2), BANDS)
-    return Margins(inside, distances, bands, Labels(np.select([~known, inside, near], [-1, 0, 1], 2), REGIONS), border)
+    regions = Labels(np.select([~known, inside, near], [-1, 0, 1], 2), REGIONS)
+    return Margins(margin, inside, distances, bands, regions, border)
 
 
 def _contour(
@@ -70,13 +77,14 @@ def _contour(
     """Each row's local share of tumour (equation 1), and the lines along which it crosses the threshold (2)."""
     from skimage.measure import find_contours
 
-    # Spots are smoothed over half their spacing, so that one that barely crosses the threshold draws no border.
-    raster = Raster(points, max(smoothing, cell_radius(points)), PIXELS_PER_BANDWIDTH)
+    raster = Raster(points, smoothing, PIXELS_PER_BANDWIDTH)
     columns = np.c_[tumour, np.ones(len(tumour))].astype(np.float32)
     sums, weights = np.moveaxis(raster.smoothed(columns), 2, 0)
     field = ratio(sums, weights, 0)
-    nests, count = ndimage.label(field > threshold)
-    field[(nests > 0) & (np.bincount(raster.at_rows(nests), minlength=count + 1) < fewest)[nests]] = 0
+    for side in (1, 0):
+        patches, count = ndimage.label((field > threshold) == side)
+        is_small = np.bincount(raster.at_rows(patches), (tumour > threshold) == side, count + 1) < fewest
+        field[(patches > 0) & is_small[patches]] = 1 - side
     if min(raster.shape) < 2:
         return raster.at_rows(field), []
     # A cut edge of the section is no border: the tumour may go on beyond it.

@@ -8,8 +8,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.tumours import copy_number as common
-from littoral_models.analytics.tumours.copy_number import FEWEST_NORMAL, CopyNumber, Patients
-from littoral_models.analytics.tumours.genome import WINDOW, Genome
+from littoral_models.analytics.tumours.copy_number import FEWEST_NORMAL, AlongGenome, CopyNumber
+from littoral_models.analytics.tumours.genome import FEWEST_GENES, WINDOW, Genome
+from littoral_models.analytics.tumours.malignancy import call_copy_number
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise, principal_axes
 from littoral_models.monitor import SILENT, Monitor
@@ -21,6 +22,7 @@ from littoral_models.numerics.statistics import ratio
 SAMPLED_ROWS = 12_000
 PATIENT_ROWS = (400, 3000)
 CLONES = 3
+NORMAL_SHARE = 0.2
 COMPONENTS = 10
 
 
@@ -43,13 +45,27 @@ def infer_copy_number(
     seed: int = 0,
     monitor: Monitor = SILENT,
 ) -> CopyNumber:
-    rng, size, cohort = np.random.default_rng(seed), len(data.totals), Patients.of(data, patients, normal)
-    codes, members, reference, stated = cohort.codes, cohort.members, cohort.reference, normal is not None
+    """Without a mask of `normal` rows, each patient's least malignant fifth by the default method stands for them."""
+    rng, size, stated = np.random.default_rng(seed), len(data.totals), normal is not None
+    codes = np.where(data.totals > 0, patients.codes, -1)
+    if normal is None:
+        called = call_copy_number(data, located, patients, window=window, seed=seed).rows
+        ordered = called.assign(code=codes).sort_values(["malignant_share", "epithelial_share"]).groupby("code")
+        normal = (ordered.cumcount() < NORMAL_SHARE * ordered["code"].transform("size")).sort_index().to_numpy()
+    members, reference = {int(codes[rows[0]]): rows for rows in section_rows(codes)}, normal & (codes >= 0)
+    if reference.sum() < FEWEST_NORMAL:
+        raise InputError("NO_REFERENCE", f"Copy number needs {FEWEST_NORMAL} normal rows, not {reference.sum()}.")
     most = int(np.clip(SAMPLED_ROWS // len(members), *PATIENT_ROWS))
     drawn = [sample_rows(rows[reference[rows] == side], most // 2, rng) for rows in members.values() for side in (0, 1)]
     sample = np.sort(np.concatenate(drawn))
     logged = data.logged(sample)
     genome = common.expressed_genome(located, logged, data.shared, window)
+    if genome is None:
+        raise InputError(
+            "TOO_FEW_GENES",
+            f"inferCNV needs {FEWEST_GENES} expressed genes with a position. Use whole-transcriptome data, and "
+            "positions that name genes as the data do.",
+        )
     logged = logged[:, genome.genes]
 
     fits: dict[int, _Patient] = {}
@@ -66,7 +82,7 @@ def infer_copy_number(
         others = others if others.any() else own
         fits[code] = _fit(genome, normal_rows, logged[others], data.totals[sample[others]], clones, rng)
     if not fits:
-        raise InputError("NO_REFERENCE", common.TOO_LITTLE)
+        raise InputError("NO_REFERENCE", "No patient has enough rows to find normal ones among. Name the normal rows.")
 
     chromosome, names = pd.factorize(genome.windows["chromosome"])
     averaging = (indicator(chromosome, len(names)).toarray() / np.bincount(chromosome)[:, None]).T.astype(np.float32)
@@ -89,7 +105,7 @@ def infer_copy_number(
     ]
     profiles, analysed = {name: centre for each in own for name, centre in each.items()}, ~np.isnan(score)
     per_row = {
-        "copy_number_score": np.where(analysed, common.neighbourhood_means(data, np.nan_to_num(score)), np.nan),
+        "copy_number_score": np.where(analysed, _neighbourhood_means(data, codes, np.nan_to_num(score)), np.nan),
         "copy_number_clone": pd.Categorical.from_codes(clone, list(profiles)),
         "copy_number_reference": reference & analysed,
         "copy_number_status": common.row_statuses(data, analysed),
@@ -99,13 +115,23 @@ def infer_copy_number(
         for code, fit in fits.items()
     ]
     return CopyNumber(
-        genome,
         pd.DataFrame(per_row),
-        pd.DataFrame(by_chromosome, columns=names, copy=False),
-        common.window_table(genome, profiles),
-        common.clone_tree(own),
         pd.DataFrame(summary, columns=["patient", "rows", "normal_rows", "genomic_agreement"]),
+        AlongGenome(
+            genome,
+            pd.DataFrame(by_chromosome, columns=names, copy=False),
+            common.window_table(genome, profiles),
+            common.clone_tree(own),
+            {},
+        ),
     )
+
+
+def _neighbourhood_means(data: Expression, patients: Array, values: Array) -> Array:
+    """Means over each row and those that touch it, by depth. The neighbours together count as much as the row."""
+    graph, weighted = common.touching_rows(data, patients), values * data.totals
+    share = 1 / np.maximum(graph.getnnz(axis=1), 1)
+    return ratio(weighted + share * (graph @ weighted), data.totals + share * (graph @ data.totals), 0)
 
 
 def _fit(

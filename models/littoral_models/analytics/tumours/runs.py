@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage, special
 
+from littoral_models.analytics.tumours.diploid import FLOOR, TRACE, class_weights
 from littoral_models.analytics.tumours.genome import Genome
 from littoral_models.numerics.arrays import Array
 from littoral_models.numerics.statistics import ratio
@@ -17,7 +18,10 @@ from littoral_models.numerics.statistics import ratio
 LEAST_Z = 4.0
 LEAST_AMPLITUDE = 0.04  # the root mean square of the runs' log ratio, over the whole genome
 GENE_VARIATION = 0.25  # the s.d. of a gene's log ratio between two kinds of tissue
+ATLAS_VARIATION = 0.6  # the same between a tissue and the atlas, which other instruments measured
 LARGEST_CHANGE = 1.0
+PSEUDOCOUNT, ATLAS_ROUNDS = 2, 3
+TELOMERE = 1e7  # bases over which a chromosome's end is rich in GC
 NEAREST = 10  # genes this close are regulated together in normal cells too, so they are no evidence
 REACH = 0.75  # of a window, to each side
 GAP_LIMITS, GAPS_AVERAGED = (1e3, 3e6), (3, 21)
@@ -32,9 +36,6 @@ class Change:
     log_ratio: Array
     weights: Array
 
-    def less(self, other: "Change", scale: float) -> "Change":
-        return Change(self.log_ratio - scale * other.log_ratio, 1 / (1 / self.weights + scale**2 / other.weights))
-
 
 @dataclass(frozen=True)
 class Segment:
@@ -47,27 +48,55 @@ class Segment:
 class RunTest:
     """Groups of rows are found on the even genes, so the test shuffles the odd ones: noise would make its own runs."""
 
-    def __init__(self, genome: Genome, window: int, seed: int = 0) -> None:
+    def __init__(self, genome: Genome, window: int, seed: int, levels: Array) -> None:
+        """`levels` holds the atlas's, for the genome's genes × classes."""
+        self._levels, self._log_levels = levels, np.log(levels + TRACE)
         self._window, self._seed, self._chromosomes = window, seed, genome.chromosomes
         self._bounds = [np.searchsorted(genome.chromosomes, genome.chromosomes, side) for side in ("left", "right")]
         size = len(genome.genes)
         self._is_even = np.arange(size) % 2 == 0
         self._scores = special.ndtri((np.arange(size) + 0.5) / size)
         gaps = np.log(np.abs(np.diff(genome.starts, prepend=0)).clip(*GAP_LIMITS))
-        self._density = np.stack([ndimage.uniform_filter1d(gaps - gaps.mean(), size) for size in GAPS_AVERAGED], axis=1)
+        to_end = np.minimum(genome.starts, genome.starts[self._bounds[1] - 1] - genome.starts)
+        # Instruments, and decay, favour the short GC-rich genes of gene-dense regions and of chromosomes' ends.
+        densities = [ndimage.uniform_filter1d(gaps - gaps.mean(), size) for size in GAPS_AVERAGED]
+        self._density = np.stack(
+            [*densities, np.exp(-to_end / TELOMERE) * (genome.starts.max() > 5 * TELOMERE)], axis=1
+        )
 
     def change(self, counts: Array, baseline: Array) -> Change:
-        """Equations 2 and 3."""
+        """Equation 3."""
         totals = max(counts.sum(), 1), max(baseline.sum(), 1)
         usual, pseudocount = (counts + baseline + 0.5) / sum(totals), 1 / min(totals)
         log_ratio = np.log((counts / totals[0] + pseudocount) / (baseline / totals[1] + pseudocount))
         weights = 1 / (1 / (usual * totals[0]) + 1 / (usual * totals[1]) + GENE_VARIATION**2)
         log_ratio = np.clip(log_ratio - np.median(log_ratio), -LARGEST_CHANGE, LARGEST_CHANGE)
-        # Abundant genes, and the short GC-rich ones of gene-dense regions, move together between normal tissues.
         level = np.log(usual)
-        design = np.c_[np.vander(level - level.mean(), 3), self._density]
-        trend = np.linalg.lstsq((design.T * weights) @ design, (design.T * weights) @ log_ratio, 1e-10)[0]
-        return Change(log_ratio - design @ trend, weights)
+        return Change(log_ratio - self._trend(log_ratio, weights, np.vander(level - level.mean(), 3)), weights)
+
+    def departure(self, counts: Array) -> Change:
+        """Equation 6: the change from the atlas, after regression on the best mixture of its classes and on each."""
+        expected = self._levels @ (class_weights(counts[None], self._levels)[0] / self._levels.sum(axis=0)) + FLOOR
+        design = np.c_[np.ones(len(counts)), np.log(expected + TRACE), self._log_levels]
+        fitted = np.log(expected / expected.sum() * max(counts.sum(), 1))
+        for _ in range(ATLAS_ROUNDS):
+            mean = np.exp(fitted)
+            # Linear in few counts and logarithmic in many, so that a shallow pool is not drawn towards the atlas.
+            step = np.log((counts + PSEUDOCOUNT) / (mean + PSEUDOCOUNT)) * (1 + PSEUDOCOUNT / mean)
+            observed, weights = fitted + step.clip(-2, 4), 1 / (1 / mean + ATLAS_VARIATION**2)
+            fitted = self._trend(observed, weights, design)
+        return Change(observed - fitted, weights)
+
+    def less(self, change: Change, other: Change, scale: float) -> Change:
+        """One change less a multiple of another."""
+        log_ratio = change.log_ratio - scale * other.log_ratio
+        weights = 1 / (1 / change.weights + scale**2 / other.weights)
+        return Change(log_ratio - self._trend(log_ratio, weights, np.ones(len(weights))), weights)
+
+    def _trend(self, values: Array, weights: Array, design: Array) -> Array:
+        design = np.c_[design, self._density]
+        weighted = design.T * weights
+        return np.asarray(design @ np.linalg.lstsq(weighted @ design, weighted @ values, 1e-10)[0])
 
     def z(self, change: Change) -> float:
         """Equation 4: how well each odd gene follows the even genes around it, in standard deviations of a shuffle."""
@@ -79,7 +108,8 @@ class RunTest:
         """Equation 5: that of the two changes' runs, free of each gene's own noise."""
         weights = other.weights * self._is_even
         around = ratio(self._flanks(other.log_ratio * weights), self._flanks(weights), 0)
-        return float(np.average(one.log_ratio * around, weights=one.weights * ~self._is_even))
+        weights = one.weights * ~self._is_even
+        return float(np.average(one.log_ratio * (around - np.average(around, weights=weights)), weights=weights))
 
     def amplitude(self, change: Change) -> float:
         return float(np.sqrt(max(self.covariance(change, change), 0)))
@@ -89,11 +119,10 @@ class RunTest:
         z = self.z(change)
         return z if z < LEAST_Z or self.amplitude(change) >= least else LEAST_Z - 1
 
-    def smoothed(self, change: Change) -> Array:
-        """Each gene's weighted mean over the window around it, less the median of those."""
-        reach = self._window // 2
-        means = self._sums(change.log_ratio * change.weights, reach) / self._sums(change.weights, reach)
-        return np.asarray(means - np.median(means))
+    def projection(self, change: Change, on: Change) -> float:
+        """How many times `on`'s runs are in `change`."""
+        shared = (self.covariance(change, on) + self.covariance(on, change)) / 2
+        return shared / max(self.covariance(on, on), LEAST_AMPLITUDE**2)
 
     def segments(self, change: Change) -> list[Segment]:
         """The stretches that stand out from the strongest of a shuffled genome, in order, none overlapping another."""

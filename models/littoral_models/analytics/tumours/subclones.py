@@ -1,195 +1,111 @@
-"""One patient's clones, if there are any: groups of rows whose gains and losses pass the test for runs."""
+"""One patient's clones, if there are any: groups whose runs along the genome lead away from normal tissue."""
 
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse, special
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy import special
 
-from littoral_models.analytics.tumours.copy_number import NORMAL_SHARE
-from littoral_models.analytics.tumours.genome import Genome
-from littoral_models.analytics.tumours.runs import GENE_VARIATION, LEAST_Z, Change, RunTest
-from littoral_models.genes.expression import principal_axes
-from littoral_models.numerics.arrays import Array, Sparse, indicator
-from littoral_models.numerics.clustering import by_size
+from littoral_models.analytics.tumours.runs import LEAST_AMPLITUDE, LEAST_Z, Change, RunTest
+from littoral_models.numerics.arrays import Array
 from littoral_models.numerics.statistics import ratio
 
-CANDIDATES, ROWS_PER_CANDIDATE, COMPONENTS = 12, 25, 10
-FEWEST_ROWS = 10
-LEVEL = 0.05
-PURE_QUANTILE, LEAST_PURITY = 0.75, 0.5  # a row must reach half the score of its clone's upper quartile
-SEPARATION = 6.0  # standard errors between the closest two profiles, below which a row borrows its neighbours' counts
-# A group cannot be a clone if it is shallow or rich in stroma, unless its runs have a large amplitude.
-LEAST_DEPTH = 0.4  # of the deepest group's counts per row
-MOST_STROMA = 0.6  # a quantile of the rows' stromal markers
-LARGE_AMPLITUDE = 0.12
+WEAK_Z = 2.6  # a level of 5% over twelve groups
+# Normal tissue departs from the atlas in runs of about this amplitude. Twice as much is a tumour with no further
+# evidence, and half as much again leaves doubt.
+INSTRUMENT_AMPLITUDE = 0.05
 LEAST_DIFFERENCE = 0.07  # in amplitude, between two clones
+BASELINE_SHARE = 0.25  # of the rows
 
 
 @dataclass(frozen=True)
-class CopyNumberSample:
-    """Some of a patient's rows, over the genome's genes."""
+class Baseline:
+    """The least aneuploid counts of a patient, and the runs that even they hold."""
 
-    counts: Sparse
-    around: Sparse  # the summed counts of the rows that touch each
-    reference: Array  # a mask
-    normal: Array | None  # the summed counts of the rows that are stated to be normal; or else
-    stroma: Array | None  # each row's level of stromal and immune markers
+    counts: Array
+    groups: Array  # a mask of those that it pools
+    departure: Change | None = None
+    aneuploid: float = 0.0  # the part of that departure which the instrument does not explain
 
-    def sums(self, codes: Array) -> Array:
-        return np.asarray((indicator(codes, codes.max() + 1) @ self.counts).toarray(), np.float64)
+    @staticmethod
+    def find(pools: Array, sizes: Array, epithelial: Array, departures: list[Change], test: RunTest) -> "Baseline":
+        """Equation 7."""
+        first = np.argmax([test.z(each) for each in departures] * epithelial)
+        order = np.argsort([test.projection(each, departures[first]) for each in departures] * epithelial)
+        lowest = order[: np.searchsorted(sizes[order].cumsum(), BASELINE_SHARE * sizes.sum()) + 1]
+        counts, departure = pools[lowest].sum(axis=0), test.departure(pools[lowest].sum(axis=0))
+        unexplained = 1 - (INSTRUMENT_AMPLITUDE / max(test.amplitude(departure), INSTRUMENT_AMPLITUDE)) ** 2
+        most = np.average(epithelial[lowest], weights=pools[lowest].sum(axis=1)) / max(epithelial[first], 1e-9)
+        return Baseline(counts, np.isin(range(len(pools)), lowest), departure, min(unexplained, most))
 
-    def total(self, chosen: Array) -> Array:
-        return np.asarray(chosen.astype(np.float64) @ self.counts)
+    def change(self, counts: Array, test: RunTest) -> Change:
+        """From diploid tissue."""
+        change = test.change(counts, self.counts)
+        return change if self.departure is None else test.less(change, self.departure, -self.aneuploid)
+
+    def runs_by(self, codes: Array) -> Array | float:
+        """Its own mean log ratio in each set of genes."""
+        if (own := self.departure) is None:
+            return 0
+        return self.aneuploid * np.bincount(codes, own.log_ratio * own.weights) / np.bincount(codes, own.weights)
 
 
+@dataclass(frozen=True)
 class Clones:
-    """The clones of a sample's rows with these codes, and the rule that gives any row to one of them or to none."""
+    baseline: Baseline
+    owners: Array  # each group's clone, the largest first, or -1
+    strengths: Array  # groups × clones: the clone's runs in the group, as a multiple of its own
+    changes: list[Change]
+    p_value: float  # for any runs
+    is_undecided: bool  # there may be a tumour, but nothing says which tissue is normal
 
-    def __init__(self, sample: CopyNumberSample, codes: Array, baseline: Array, weights: Array, test: RunTest) -> None:
-        self.baseline, self.weights = baseline, weights
-        self.changes = [test.change(own, baseline) for own in sample.sums(codes)]
-        self.rates = baseline * weights / (baseline @ weights)
-        profiles = np.array([test.smoothed(change) for change in self.changes]).reshape(len(self), len(weights))
-        profiles -= (profiles @ self.rates)[:, None]
-        self._gram = (profiles * self.rates) @ profiles.T
-        # Genes × (clones, then the depth): all that `assign` needs of a row is its counts times this.
-        self.filters = (np.c_[profiles.T, np.ones(len(weights))] * weights[:, None]).astype(np.float32)
-        self._sampled = sample.counts @ self.filters, sample.around @ self.filters
-        responses = self._responses(*self._sampled)
-        self._pure = np.array([np.quantile(responses[codes == code, code], PURE_QUANTILE) for code in range(len(self))])
-
-    def __len__(self) -> int:
-        return len(self.changes)
-
-    @property
-    def sample_codes(self) -> Array:
-        return self.assign(*self._sampled)[0]
-
-    def assign(self, own: Array, around: Array) -> tuple[Array, Array]:
-        """Each row's clone or -1, and the size of its changes in log ratio (equation 8)."""
-        if not len(self):
-            return np.full(len(own), -1), np.zeros(len(own))
-        responses = self._responses(own, around)
-        best, score = responses.argmax(axis=1), responses.max(axis=1)
-        return np.where(score > LEAST_PURITY * self._pure[best], best, -1), score
-
-    def _responses(self, own: Array, around: Array) -> Array:
-        """Rows × clones (equation 7)."""
-        squares = np.diag(self._gram)
-        apart = (squares[:, None] - self._gram**2 / squares)[~np.eye(len(self), dtype=bool)]
-        needed = SEPARATION**2 / max(np.r_[squares, apart].min(initial=np.inf), 1e-9)
-        pooled = own + ratio(needed - own[:, -1], around[:, -1], 0).clip(0, 1)[:, None] * around
-        return ratio(pooled[:, :-1], pooled[:, -1:] * np.sqrt(squares), 0)
+    def malignant_shares(self, epithelial: Array, sizes: Array) -> Array:
+        """Each group's, from its share of epithelium (equation 8)."""
+        owned = [self.owners == code for code in range(len(self.changes))]
+        purities = [np.average(epithelial[own], weights=sizes[own]) for own in owned]
+        fractions = ratio((self.strengths * purities).max(axis=1), epithelial, 0).clip(0, 1)
+        # A clone also has runs of its own, which the rest of the tumour lacks.
+        usual = np.average(fractions, weights=fractions * epithelial * sizes)
+        return np.asarray(np.minimum(fractions / usual, 1) * epithelial)
 
 
 def find_clones(
-    sample: CopyNumberSample, genome: Genome, test: RunTest, most: int, rng: np.random.Generator
-) -> tuple[Clones, float]:
-    """The clones, the largest first, and the p-value for any group of rows differing in runs."""
-    weights = _gene_weights(sample.counts)
-    groups = _candidates(sample, genome, weights, rng)
-    baseline = sample.total(sample.reference) if sample.normal is None else sample.normal
-    pairs = [(own, baseline) for own in sample.sums(groups)]
-    if sample.stroma is not None:
-        pairs += [
-            (sample.total(sample.stroma < np.median(sample.stroma)), baseline),
-            *combinations(sample.sums(groups), 2),
-        ]
-    z = [test.z(test.change(*pair)) for pair in pairs]
-    p_value = min(len(z) * float(special.ndtr(-max(z))), 1.0) if groups.max() >= 0 else 1.0
-    if p_value >= LEVEL:
-        return Clones(sample, np.full(len(groups), -1), baseline, weights, test), p_value
-    if sample.stroma is not None:
-        baseline = sample.total(_normal_rows(sample.stroma, _merged(sample, groups, test)))
-    groups = _distinct(sample, _aberrant(sample, groups, baseline, test), baseline, test)
-    return Clones(sample, np.where(groups < most, groups, -1), baseline, weights, test), p_value
+    pools: Array, sizes: Array, epithelial: Array, stated: Baseline | None, test: RunTest, most: int
+) -> Clones:
+    """`pools` holds each group's counts. Without a `stated` baseline, the atlas says which tissue is normal."""
+    departures = [] if stated else [test.departure(pool) for pool in pools]
+    baseline = stated or Baseline.find(pools, sizes, epithelial, departures, test)
+    contrasts = [test.evidence(test.change(pool, baseline.counts)) for pool in pools]
+    z = contrasts + [test.evidence(each, 2 * INSTRUMENT_AMPLITUDE) for each in departures]
+    z += [] if stated else [test.evidence(test.change(*pair)) for pair in combinations(pools, 2)]
+    changes = [baseline.change(pool, test) for pool in pools]
+    evidence = np.maximum(contrasts, [test.evidence(change) for change in changes])
+    is_aberrant = (max(z) >= LEAST_Z) & (np.array([test.amplitude(change) for change in changes]) >= LEAST_AMPLITUDE)
+    if not stated:
+        # Half of the change or more must lie on the group's side of the atlas; less will do where epithelium agrees.
+        sides = np.array([test.projection(*pair) for pair in zip(departures, changes, strict=True)])
+        is_aberrant &= sides > np.where(epithelial > epithelial[baseline.groups].max(), 0.25, 0.5)
+    # Where all the tissue is tumour, none stands far from the baseline, and the runs are already known to be real.
+    is_aberrant &= evidence >= (LEAST_Z if evidence[is_aberrant].max(initial=0) >= LEAST_Z else WEAK_Z)
 
-
-def _large(codes: Array) -> Array:
-    """The groups numbered from the largest, with -1 for those that are too small."""
-    kept, large = (codes >= 0) & (np.bincount(codes + 1)[codes + 1] >= FEWEST_ROWS), np.full(len(codes), -1)
-    large[kept] = by_size(codes[kept])
-    return large
-
-
-def _gene_weights(counts: Sparse) -> Array:
-    """Equation 1: a gene that varies between rows, as a cell type's marker does, says less about copy number."""
-    totals = np.asarray(counts.sum(axis=1), np.float64).ravel()
-    rate = np.asarray(counts.sum(axis=0), np.float64).ravel() / max(totals.sum(), 1)
-    scatter = ratio(np.ones(1), totals, 0) @ counts.power(2) - rate**2 * totals.sum()
-    dispersion = np.maximum(ratio(scatter, rate * len(totals), 1), 1)
-    return np.asarray(1 / (dispersion + GENE_VARIATION**2 * rate * totals.mean()))
-
-
-def _candidates(sample: CopyNumberSample, genome: Genome, weights: Array, rng: np.random.Generator) -> Array:
-    """More groups than there are likely to be clones, from the even genes of each row and its neighbours."""
-    if sample.counts.shape[0] < FEWEST_ROWS:
-        return np.full(sample.counts.shape[0], -1)
-    windows = sparse.diags(weights * (np.arange(len(weights)) % 2 == 0)) @ genome.weights
-    sums = ((sample.counts + sample.around / 2) @ windows).toarray()
-    roots = np.sqrt(ratio(sums, sums.sum(axis=1, keepdims=True), 0)).astype(np.float32)
-    mean, axes = principal_axes(roots, COMPONENTS, rng)
-    groups = int(np.clip(len(roots) // ROWS_PER_CANDIDATE, 2, CANDIDATES))
-    return _large(fcluster(linkage((roots - mean) @ axes, "ward"), groups, "maxclust"))
-
-
-def _merged(sample: CopyNumberSample, groups: Array, test: RunTest) -> Array:
-    """Merge the two most similar groups, until every pair differs in runs."""
-    pools, owners = dict(enumerate(sample.sums(groups))), np.arange(groups.max() + 1)
-
-    def evidence(one: int, other: int) -> float:
-        return test.evidence(test.change(pools[one], pools[other]))
-
-    apart = {pair: evidence(*pair) for pair in combinations(pools, 2)}
-    while apart and min(apart.values()) < LEAST_Z:
-        kept, gone = min(apart, key=apart.__getitem__)
-        pools[kept], owners[owners == gone] = pools[kept] + pools.pop(gone), kept
-        apart = {pair: evidence(*pair) if kept in pair else apart[pair] for pair in combinations(pools, 2)}
-    return _large(np.append(owners, -1)[groups])
-
-
-def _normal_rows(stroma: Array, groups: Array) -> Array:
-    """The rows richest in stroma, within the group that holds most of it. Its other rows may be impure tumour."""
-    own = groups == (indicator(groups, groups.max() + 1) @ (stroma - np.median(stroma)).clip(0)).argmax()
-    return np.asarray(own & (stroma >= min(np.quantile(each, 1 - NORMAL_SHARE) for each in (stroma, stroma[own]))))
-
-
-def _aberrant(sample: CopyNumberSample, groups: Array, baseline: Array, test: RunTest) -> Array:
-    """The groups that differ from the baseline. If none does alone, the rows poorest in stroma may do so together."""
-    sums, sizes = sample.sums(groups), np.bincount(groups + 1)[1:]
-    changes, depths = [test.change(own, baseline) for own in sums], sums.sum(axis=1) / sizes
-    # Fat and stroma take up RNA that strays from the tumour, and so show its runs faintly.
-    is_plausible = depths >= LEAST_DEPTH * depths.max()
-    if sample.stroma is not None:
-        is_plausible &= np.bincount(groups + 1, sample.stroma)[1:] / sizes <= np.quantile(sample.stroma, MOST_STROMA)
-    differs = np.array([test.evidence(change) >= LEAST_Z for change in changes])
-    differs &= is_plausible | (np.array([test.amplitude(change) for change in changes]) >= LARGE_AMPLITUDE)
-    if differs.any() or sample.stroma is None:
-        return np.where(np.append(differs, False)[groups], groups, -1)
-    return np.where(np.append(is_plausible, False)[groups] & (sample.stroma < np.median(sample.stroma)), 0, -1)
-
-
-def _distinct(sample: CopyNumberSample, groups: Array, baseline: Array, test: RunTest) -> Array:
-    """The groups that differ from the baseline, with those joined that are one clone at two purities (equation 6)."""
-    groups = _large(groups)
-    pools, owners = list[Array](), np.full(groups.max() + 2, -1)
-    for group, own in enumerate(sample.sums(groups)):
-        if test.evidence(change := test.change(own, baseline)) < LEAST_Z:
-            continue
+    owners, clones = np.full(len(pools), -1), list[Change]()
+    for group in (order := np.argsort(-evidence * epithelial, kind="stable"))[is_aberrant[order]]:
+        own = changes[group]
         apart = [
-            test.evidence(_unexplained(change, test.change(pool, baseline), test), LEAST_DIFFERENCE) for pool in pools
+            test.evidence(test.less(own, clone, max(test.projection(own, clone), 0)), LEAST_DIFFERENCE)
+            for clone in clones
         ]
-        if min(apart, default=np.inf) < LEAST_Z:
-            owners[group] = np.argmin(apart)
-            pools[owners[group]] += own
-        else:
-            owners[group] = len(pools)
-            pools.append(own)
-    return _large(owners[groups])
-
-
-def _unexplained(change: Change, other: Change, test: RunTest) -> Change:
-    shared = (test.covariance(change, other) + test.covariance(other, change)) / 2
-    return change.less(other, max(shared, 0) / max(test.covariance(other, other), 1e-9))
+        is_new = min(apart, default=np.inf) >= LEAST_Z and len(clones) < most
+        owners[group] = code = len(clones) if is_new else int(np.argmin(apart))
+        clones[code : code + 1] = [baseline.change(pools[owners == code].sum(axis=0), test)]
+    largest = np.argsort(-np.bincount(owners + 1, sizes)[1:], kind="stable")
+    clones = [clones[code] for code in largest]
+    doubt = max([*z, *(test.evidence(each, 1.5 * INSTRUMENT_AMPLITUDE) for each in departures)]) >= LEAST_Z
+    return Clones(
+        baseline,
+        np.append(np.argsort(largest), -1)[owners],
+        np.array([[test.projection(change, clone) for clone in clones] for change in changes]),
+        clones,
+        min(len(z) * float(special.ndtr(-max(z))), 1.0),
+        doubt and not clones,
+    )

@@ -1,11 +1,9 @@
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from littoral_models.analytics.tumours.copy_number import NORMAL_LINEAGES
 from littoral_models.analytics.tumours.genome import arrange, locate
 from littoral_models.analytics.tumours.infercnv import infer_copy_number
 from littoral_models.errors import InputError
@@ -28,10 +26,10 @@ def test_recovers_gains_losses_and_subclones(tissue):
     found = infer(data, cases.gene_positions(), normal=(clone == 0) & (np.arange(324) % 2 == 0))
     assert cases.area_under_curve(found.rows["copy_number_score"], clone > 0) > 0.99
     assert pd.crosstab(clone, found.rows["copy_number_clone"]).max(axis=1).sum() > 0.97 * len(clone)
-    means = found.chromosomes.groupby(clone).mean()
+    means = found.along.chromosomes.groupby(clone).mean()
     assert means.loc[1].idxmax() == "chr1" and means.loc[1].idxmin() == "chr2" and means.loc[2].idxmax() == "chr5"
     assert means.loc[0].abs().max() < 0.02 and found.patients["genomic_agreement"][0] > 0.8
-    assert len(found.tree) == 2
+    assert len(found.along.tree) == 2
 
 
 def test_scattered_differences_in_expression_do_not_agree_along_the_genome(tissue):
@@ -63,25 +61,22 @@ def test_unplaced_and_duplicated_genes_are_listed_and_the_rest_carries_on(tissue
     )
     flawed["chromosome"] = flawed["chromosome"].where(flawed["chromosome"].str.len() > 1, "chr" + flawed["chromosome"])
     found = infer(data, flawed, normal=clone == 0)
-    reasons = found.genome.unplaced.set_index("gene")["reason"]
+    reasons = found.along.genome.unplaced.set_index("gene")["reason"]
     assert reasons["G0"] == "no position" and reasons["G701"] == "on more than one chromosome"
     assert not {"G401", "G711"} & set(reasons.index)
-    assert found.genome.coverage["genes_used"].sum() + len(reasons) == 2400 and len(found.genome.coverage) == 8
+    assert (
+        found.along.genome.coverage["genes_used"].sum() + len(reasons) == 2400 and len(found.along.genome.coverage) == 8
+    )
     assert cases.area_under_curve(found.rows["copy_number_score"], clone > 0) > 0.99
 
 
-def test_mouse_finds_its_own_normal_and_refuses_human_positions(shared_data):
-    mouse = cases.ensembl_positions(shared_data, "grcm38").query("biotype == 'protein_coding'")
-    markers = [name.capitalize() for name in NORMAL_LINEAGES]
-    genes = mouse[mouse["chromosome"].isin(list("12345678")) & ~mouse["gene"].isin(markers)].drop_duplicates("gene")
-    genes = genes.dropna(subset="gene").groupby("chromosome").sample(300, random_state=0)["gene"].to_numpy()
-    data, clone = cases.aneuploid_tissue(np.random.default_rng(1))
-    genes[-10:], counts = markers[:10], data.counts.toarray()
-    counts[clone > 0, -10:] = 0
-    data = replace(data, genes=genes, counts=type(data.counts)(counts))
-    assert cases.area_under_curve(infer(data, mouse).rows["copy_number_score"], clone > 0) > 0.99
+def test_mouse_has_no_arms_and_refuses_human_positions(shared_data):
+    mouse, human = (cases.ensembl_positions(shared_data, name) for name in ("grcm38", "grch38"))
+    genes = GeneIndex(mouse.query("biotype == 'protein_coding'")["gene"].dropna().unique())
+    assert locate(genes, mouse)[0].set_index("gene")["arm"]["Erbb2"] == "11"
+    assert list(locate(GeneIndex(["TP53", "ERBB2", "MYC"]), human)[0]["arm"]) == ["17p", "17q", "8q"]
     with pytest.raises(InputError, match="positions are human and the data are mouse"):
-        infer(data, cases.ensembl_positions(shared_data))
+        locate(genes, human)
 
 
 def test_without_markers_or_positions_it_says_what_to_supply(tissue):
