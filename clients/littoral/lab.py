@@ -153,9 +153,22 @@ class Lab(Calls[Result]):
                 return found
             request.page_token = page.next_page_token
 
-    def report(self, results: Result | Sequence[Result], path: str | Path) -> Path:
-        """Write one offline page about these results and everything that they were computed from."""
+    def report(
+        self,
+        results: Result | Sequence[Result],
+        path: str | Path,
+        *,
+        genes: str | Sequence[str] = (),
+        columns: str | Sequence[str] = (),
+    ) -> Path:
+        """Write one offline page about these results and everything that they were computed from.
+
+        `genes` are mapped beside those that the page chooses. `columns` are shown although they describe patients or
+        sections: the page otherwise leaves such columns out, unless an analysis names them.
+        """
+        from littoral.plots.options import listed
         from littoral.report import write_report
 
-        write_report([result.view for result in ([results] if isinstance(results, Result) else results)], Path(path))
+        views = [result.view for result in ([results] if isinstance(results, Result) else results)]
+        write_report(views, Path(path), listed(genes), listed(columns))
         return Path(path)

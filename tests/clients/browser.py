@@ -115,17 +115,24 @@ class Page:
         script = "const { x, y, width, height } = arguments[0].getBoundingClientRect(); return [x, y, width, height]"
         return np.array(self.run(script, self.one(selector)))
 
-    def gesture(self, *paths, kind="mouse", press=True):
+    def gesture(self, *paths, kind="mouse", press=True, clicks=1):
         """A pointer follows each path of (x, y), all at once."""
         devices = []
         for at, path in enumerate(paths):
             moves = [{"type": "pointerMove", "x": round(x), "y": round(y), "duration": 0} for x, y in path]
             down, up = ([{"type": name, "button": 0}] * press for name in ("pointerDown", "pointerUp"))
-            actions = [moves[0], *down, *moves[1:], *up]
+            actions = [moves[0], *down, *moves[1:], *up, *(down + up) * (clicks - 1)]
             devices.append(
                 {"type": "pointer", "id": f"{kind}{at}", "parameters": {"pointerType": kind}, "actions": actions}
             )
         self.browser.execute("actions", {"actions": devices})
+        self.settle()
+
+    def type(self, text, control=False):
+        """Into whatever has the focus."""
+        keys = [{"type": name, "value": letter} for letter in text for name in ("keyDown", "keyUp")]
+        down, up = ([{"type": name, "value": "\ue009"}] * control for name in ("keyDown", "keyUp"))
+        self.browser.execute("actions", {"actions": [{"type": "key", "id": "keys", "actions": [*down, *keys, *up]}]})
         self.settle()
 
     def screenshot(self):

@@ -69,11 +69,23 @@ def export_command(lab: Lab, result: str, out: str, format: str | None, label: s
     return {"path": out}, f"Wrote {out}"
 
 
-@connected(click.Argument(["results"], nargs=-1, required=True), OUT_FILE)
-def report_command(lab: Lab, results: tuple[str, ...], out: str) -> tuple[object, str]:
+@connected(
+    click.Argument(["results"], nargs=-1, required=True),
+    OUT_FILE,
+    click.Option(["--gene", "genes"], multiple=True, metavar="NAME", help="Map this gene too. May be repeated."),
+    click.Option(
+        ["--column", "columns"],
+        multiple=True,
+        metavar="NAME",
+        help="Show this column, though it may be clinical. May be repeated.",
+    ),
+)
+def report_command(
+    lab: Lab, results: tuple[str, ...], out: str, genes: tuple[str, ...], columns: tuple[str, ...]
+) -> tuple[object, str]:
     """Write one offline page about one or more results."""
     from littoral.exports.ownership import check_target
 
     check_target(out, "report")
-    lab.report([lab.get(result) for result in results], out)
+    lab.report([lab.get(result) for result in results], out, genes=genes, columns=columns)
     return {"path": out}, f"Wrote {out}"

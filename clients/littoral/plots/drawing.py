@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from string import ascii_lowercase
 from typing import Literal, TypeAlias
+from unicodedata import east_asian_width
 
 import numpy as np
 
@@ -116,7 +118,17 @@ class Drawing:
 
 
 def text_width(texts: Iterable[str]) -> float:
-    return LETTER_WIDTH * max(map(len, texts), default=0)
+    return LETTER_WIDTH * max(map(text_length, texts), default=0)
+
+
+def text_length(text: str) -> int:
+    """In narrow letters. Chinese, Japanese and Korean ones take the room of two."""
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(letter) in "WF") for letter in text)
+
+
+def panel_letter(at: int) -> str:
+    """a to z, then aa."""
+    return (panel_letter(at // 26 - 1) if at >= 26 else "") + ascii_lowercase[at % 26]
 
 
 def shorten(text: str) -> str:

@@ -13,7 +13,8 @@ from littoral.exports.provenance import STATUS
 from littoral.plots.colours import LEAST_SHARE, MOST_COLOURS, Palette, Scale, as_labels, as_numbers, is_numeric
 from littoral.plots.drawing import heading
 from littoral.plots.expression import GeneValues
-from littoral.store.cautions import ABSENT, Caution
+from littoral.plots.zone_levels import kin_in, levels_of, unstable_in
+from littoral.store.cautions import ABSENT, Caution, Rank
 from littoral.store.dataset import Array
 from littoral.store.view import View
 
@@ -33,6 +34,7 @@ class Layer:
     is_gene: bool = False
     caution: Caution | None = None
     label_cautions: dict[str, Caution] = field(default_factory=dict)
+    kin: dict[str, str] = field(default_factory=dict)  # of nested labels: what each holds, and what it lies in
     colours: Array | None = None  # red, green and blue from 0 to 1, in which `values` are then places
 
     @cached_property
@@ -55,12 +57,21 @@ def unknown_name(what: str, name: str, known: Iterable[str], fallback: Sequence[
 
 
 class Layers:
-    def __init__(self, view: View, palette: Palette, cautions: Iterable[Caution] = ()) -> None:
-        self.view, self.palette = view, palette
-        self._cautions = {(caution.kind, caution.name): caution for caution in cautions}
+    def __init__(self, view: View, palette: Palette, cautions: Iterable[Caution] | None = None) -> None:
+        """With no `cautions`, not even an empty list, nothing is marked."""
+        self.view, self.palette, self._marks_doubts = view, palette, cautions is not None
+        self._cautions = {(caution.kind, caution.name): caution for caution in cautions or ()}
 
     def cautions_on(self, kind: str) -> dict[str, Caution]:
         return {name: caution for (each, name), caution in self._cautions.items() if each == kind and name}
+
+    @property
+    def whole_cautions(self) -> list[Caution]:
+        return [caution for caution in self._cautions.values() if caution.rank == Rank.WHOLE]
+
+    @cached_property
+    def levels(self) -> list[str]:
+        return levels_of(self.view)
 
     def of_values(self, name: str, values: pd.Series, kind: str = "") -> Layer:
         """`kind` selects the cautions on its labels, such as those of "zone"."""
@@ -70,7 +81,13 @@ class Layers:
         colours, labels = self.palette.mapping(labels.categories), labels.remove_unused_categories()
         codes = np.where(labels.codes < 0, np.nan, labels.codes).astype(np.float32)
         legend = {label: colours[label] for label in labels.categories}
-        return Layer(name, codes, legend, caution=self._cautions.get((kind, "")), label_cautions=self.cautions_on(kind))
+        layer = Layer(
+            name, codes, legend, caution=self._cautions.get((kind, "")), label_cautions=self.cautions_on(kind)
+        )
+        if kind not in self.levels:
+            return layer
+        unstable = unstable_in(self.view, kind) if self._marks_doubts else {}
+        return replace(layer, label_cautions=unstable, kin=kin_in(self.view, kind))
 
     def of_source(self, source: str, only: Sequence[str] = ()) -> list[Layer]:
         """A column, or the columns of a matrix."""

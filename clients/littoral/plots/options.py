@@ -35,6 +35,7 @@ class PlotOptions:
     normalise: bool = _option("Draw genes as log-normalised expression, not as raw counts.", True)
     cautions: bool = _option("Mark absent, doubtful and poor states, labels and sections.", True)
     title: str | None = _option("Replaces the title. An empty one removes it.")
+    letters: bool = _option("Letter the panels of a figure that has several.", True)
     width: float | None = _option("The width of a figure of maps, in mm. Default: 180, or 120 for one map.")
     columns: int | None = _option("Maps in a row.")
 

@@ -25,7 +25,7 @@ from littoral.store.view import View
 
 MOST_POINTS, MOST_NAMES = 200_000, 200
 MAP_OPTIONS = [option.name for option in fields(PlotOptions) if option.name not in ("by", "kind")]
-CHART_OPTIONS = ["kind", "palette", "title"]
+CHART_OPTIONS = ["kind", "palette", "title", "letters"]
 SUMMARY_OPTIONS = ["by", "section", "normalise", *CHART_OPTIONS]
 LONGEST_QUALITATIVE = 20  # a matplotlib colour map with more colours than this is a gradient
 
@@ -46,7 +46,7 @@ def charts_of(view: View) -> dict[str, Chart]:
 def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figure:
     if len(names) > MOST_NAMES:
         raise BadInputError("BAD_OPTION", f"A figure takes at most {MOST_NAMES} names, and {len(names):,} were given.")
-    cautions = cautions_in([*caution_tables(view.steps), *audit_verdicts(view)]) if options.cautions else ()
+    cautions = cautions_in([*caution_tables(view.steps), *audit_verdicts(view)]) if options.cautions else None
     layers = Layers(view, Palette([view]), cautions)
     with mpl.rc_context(STYLE):
         chart = _chart_named(view, names, options)
@@ -58,10 +58,10 @@ def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figur
             names = [chart.source]
             options = replace(options, shape=options.shape or "tiles") if chart.kind == "voronoi" else options
         elif chart:
-            return drawing_figure(title, _chart(view, chart, layers.palette, options))
+            return drawing_figure(title, _chart(view, chart, layers.palette, options), options.letters)
         shown = layers.named(names, options.normalise, list(charts_of(view)))
         if options.by:
-            return drawing_figure(title, _summary(layers, shown, options.by, options))
+            return drawing_figure(title, _summary(layers, shown, options.by, options), options.letters)
         options.allow_only(MAP_OPTIONS, "A map")
         return _map(layers, shown, title, options)
 
@@ -121,7 +121,13 @@ def _map(layers: Layers, shown: Sequence[Layer], title: str, options: PlotOption
         outlined = replace(outlined, legend=dict.fromkeys(outlined.legend or (), INK))
     highlighted = layers.rows_labelled(listed(options.highlight), shown) if options.highlight else None
     stops = _colours(options.palette, 0) if is_gradient and options.palette else None
-    return map_figure(title, viewports_of(layers, shown, options), shown, outlined, highlighted, stops, options)
+    viewports = viewports_of(layers, shown, options)
+    # Measured genes are as they are, however poor a fit.
+    cautions = [] if all(layer.is_gene for layer in shown) else layers.whole_cautions
+    notes = [
+        f"{each.verdict.capitalize()} {each.kind.replace('_', ' ')}: {'; '.join(each.reasons)}." for each in cautions
+    ]
+    return map_figure(title, viewports, shown, outlined, highlighted, stops, options, notes)
 
 
 def _recolour(palette: Palette, legends: Sequence[Mapping[str, str]], options: PlotOptions) -> bool:

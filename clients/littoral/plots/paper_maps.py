@@ -16,7 +16,7 @@ from matplotlib.patches import Rectangle
 
 from littoral.errors import BadInputError
 from littoral.plots.colours import FADED, INK, MISSING, Scale
-from littoral.plots.drawing import number, round_step, shorten
+from littoral.plots.drawing import number, panel_letter, round_step, shorten, text_length
 from littoral.plots.layers import Layer
 from littoral.plots.options import PlotOptions
 from littoral.plots.paper_marks import MOST_VECTOR_MARKS, PaperFigure, add_scale, colour_map
@@ -26,9 +26,10 @@ from littoral.store.dataset import Array, Image
 
 MOST_PANELS, MOST_COLUMNS, MOST_IN_LEGEND = 600, 12, 120
 MM_PER_INCH = 25.4
-FONT_POINTS, LEAST_SPOT_POINTS, LEAST_DOT_POINTS = 7, 3, 1.2
+FONT_POINTS, LEAST_SPOT_POINTS, LEAST_DOT_POINTS = 7, 4, 1.2
 # In inches.
 MARGIN, GAP, LINE, LETTER, SCALE_WIDTH, BAR_HEIGHT = 0.06, 0.06, 0.14, 0.058, 0.62, 0.16
+LETTER_ROOM = 0.17
 LONGEST_IMAGE_SIDE, MOST_OUTLINED = 2500, 50_000
 
 
@@ -40,7 +41,7 @@ class Key:
 
     def shape(self, width: float) -> tuple[int, float]:
         """Its columns and its height."""
-        columns = max(1, int(width // (LETTER * max(map(len, self.colours), default=0) + 0.32)))
+        columns = max(1, int(width // (LETTER * max(map(text_length, self.colours), default=0) + 0.32)))
         rows = math.ceil(len(self.colours) / columns)
         return math.ceil(len(self.colours) / rows), LINE * (rows + 1.6)
 
@@ -53,8 +54,12 @@ def map_figure(
     highlighted: Array | None,
     stops: Sequence[str] | None,
     options: PlotOptions,
+    notes: Sequence[str],
 ) -> Figure:
-    """Each layer is a block of panels, one for each viewport, with one colour scale."""
+    """Each layer is a block of panels, one for each viewport, with one colour scale.
+
+    The blocks are lettered, or the panels of a single block.
+    """
     count = len(layers) * len(viewports)
     if count > MOST_PANELS:
         raise BadInputError(
@@ -68,16 +73,20 @@ def map_figure(
     width = (options.width or (120 if count == 1 else 180)) / MM_PER_INCH
     block_width = (width - 2 * MARGIN) / blocks_across
     units = {layer.unit for layer in layers if layer.legend is None}
-    footnote = f"Colour scales: {min(units).lower()}" if len(units) == 1 and len(layers) > 3 and min(units) else ""
-    scale_width = 0 if not units else SCALE_WIDTH - 0.22 * bool(footnote)
+    has_one_unit = len(units) == 1 and len(layers) > 3 and bool(min(units))
+    notes = [f"Colour scales: {min(units).lower()}", *notes] if has_one_unit else notes
+    footnotes = [line for note in notes for line in textwrap.wrap(note, int(width / LETTER))]
+    scale_width = 0 if not units else SCALE_WIDTH - 0.22 * has_one_unit
     panel_width = (block_width - scale_width) / block_columns - GAP
     if panel_width < 0.2:
         raise BadInputError("BAD_OPTION", "So many maps do not fit in a row. Give fewer columns, or more width.")
     shape = np.clip(np.median([each.extent[1] / each.extent[0] for each in viewports]), 0.3, 1.5)
     panel_height = panel_width * float(shape)
 
+    indent = LETTER_ROOM * (options.letters and len(layers) > 1)
     names = [
-        _name(layer, block_width) if len(layers) > 1 or not (title or options.title == "") else "" for layer in layers
+        _name(layer, block_width - indent) if len(layers) > 1 or not (title or options.title == "") else ""
+        for layer in layers
     ]
     name_height = LINE * max(len(name.splitlines()) for name in names)
     # In a table of layers by sections, the sections are named once, above it.
@@ -89,7 +98,7 @@ def map_figure(
     keys = _keys(viewports, layers, outlined, highlighted)
     top = MARGIN + 1.7 * LINE * bool(title) + LINE * is_table
     bottom = top + block_height * math.ceil(len(layers) / blocks_across) + BAR_HEIGHT * has_one_bar
-    height = bottom + LINE * bool(footnote) + sum(key.shape(width)[1] for key in keys) + MARGIN
+    height = bottom + LINE * len(footnotes) + sum(key.shape(width)[1] for key in keys) + MARGIN
     figure = PaperFigure(figsize=(width, height))
     if title:
         figure.suptitle(title, y=1 - MARGIN / height, fontweight="bold", fontsize=FONT_POINTS + 2)
@@ -104,11 +113,13 @@ def map_figure(
     ]
     scales = [_scale(layer, stops, options) for layer in layers]
     is_vector = sum(len(each.rows) for each in viewports) * len(layers) <= 4 * MOST_VECTOR_MARKS
-    for layer, scale, name, (left, upper) in zip(layers, scales, names, corners, strict=True):
+    lettering: Any = {"fontweight": "bold", "fontsize": FONT_POINTS + 2}
+    for block, (layer, scale, name, (left, upper)) in enumerate(zip(layers, scales, names, corners, strict=True)):
         style: Any = {"fontweight": "bold", "fontstyle": "italic" if layer.is_gene else "normal"}
-        figure.text(
-            left / width, 1 - (upper + name_height) / height, name, va="bottom", fontsize=FONT_POINTS + 0.5, **style
-        )
+        base = 1 - (upper + name_height - 0.035) / height
+        figure.text((left + indent) / width, base, name, fontsize=FONT_POINTS + 0.5, **style)
+        if indent:
+            figure.text(left / width, base, panel_letter(block), **lettering)
         for at, (viewport, own_lines) in enumerate(zip(viewports, lines, strict=True)):
             row, column = divmod(at, block_columns)
             corner = left + column * (panel_width + GAP), upper + name_height + row * row_height + above
@@ -126,6 +137,10 @@ def map_figure(
             if len(viewports) > 1 and (not is_table or upper == top):
                 level = 1 + (0.04 + name_height * is_table) / panel_height
                 figure.text(0.5, level, shorten(viewport.name), ha="center", size=FONT_POINTS, transform=axes.transAxes)
+            if options.letters and len(layers) == 1 < len(viewports):
+                figure.text(0, level, panel_letter(at), transform=axes.transAxes, **lettering)
+            if np.isnan(layer.values[viewport.rows]).all():
+                _say_blank(axes, layer)
             if viewport.section is None:
                 _name_axes(axes, viewport.axes)
             elif not has_one_bar or (left, upper, column, row) == (MARGIN, corners[-1][1], 0, block_rows - 1):
@@ -136,11 +151,11 @@ def map_figure(
             corner = left + block_width - scale_width, upper + name_height + above + (panel_height - tall) / 2
             add_scale(
                 figure,
-                replace(scale, label="") if footnote else scale,
+                replace(scale, label="") if has_one_unit else scale,
                 figure.add_axes(box(*corner, 0.07, tall)),
                 round(tall / LETTER * 1.15),
             )
-    if footnote:
+    for footnote in footnotes:
         figure.text(MARGIN / width, 1 - bottom / height, footnote, va="top", fontsize=FONT_POINTS)
         bottom += LINE
     for key in keys:
@@ -184,7 +199,8 @@ def _keys(
         for code in np.unique(values[np.isfinite(values)]).astype(int)[:MOST_IN_LEGEND] if legend else ():
             name, colour = legend[code]
             caution = layer.label_cautions.get(name)
-            colours[shorten(name) + (f" ({caution.verdict})" if caution else "")] = colour
+            remarks = "; ".join(filter(None, [layer.kin.get(name), caution.verdict if caution else None]))
+            colours[shorten(name) + f" ({remarks})" * bool(remarks)] = colour
         if colours:
             keys.append(Key(f"Outlines: {layer.name}" if is_outline else layer.name, colours, is_outline))
     return keys
@@ -258,11 +274,12 @@ def _draw_rows(
         np.array([len(shape) > 2 for shape in viewport.shapes]) if viewport.shapes else np.zeros(len(values), bool)
     )
     points_per_unit = 72 * axes.bbox.width / axes.figure.dpi / np.ptp(axes.get_xlim())
-    # Spots keep their true size over an image only where that is large enough to see.
-    is_legible = axes.images and viewport.spot_diameter * points_per_unit > LEAST_SPOT_POINTS
-    diameter = (viewport.spot_diameter if is_legible else viewport.diameter) * (
-        options.size or (0.8 if options.outline and not is_legible else 1)
-    )
+    # Spots have their true size where that is large enough to see. Cells leave room for an image or an outline.
+    diameter = viewport.diameter * (0.8 if options.outline or (axes.images and not viewport.spot_diameter) else 1)
+    if viewport.spot_diameter:
+        diameter = max(viewport.spot_diameter, min(diameter, LEAST_SPOT_POINTS / points_per_unit))
+    is_legible = axes.images and viewport.diameter * points_per_unit > LEAST_SPOT_POINTS
+    diameter *= options.size or 1
     # Very small dots are enlarged, since gaps between them make the colours look pale.
     diameter = (
         diameter if options.size else max(diameter, min(1.6 * viewport.diameter, LEAST_DOT_POINTS / points_per_unit))
@@ -282,6 +299,15 @@ def _draw_rows(
             marks.set(**(paint | {"array": values[part]} if rows is is_front else {"facecolor": FADED}))
             marks.set(alpha=options.opacity, rasterized=not is_vector)
             axes.add_collection(marks, autolim=False)
+
+
+def _say_blank(axes: Axes, layer: Layer) -> None:
+    """It would otherwise look like a section in which nothing was found."""
+    text = "Not measured" if layer.is_gene else "No values" if layer.legend is None else "No labels"
+    plate = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
+    axes.figure.text(
+        0.5, 0.5, text, ha="center", va="center", size=FONT_POINTS - 1, bbox=plate, transform=axes.transAxes
+    )
 
 
 def _borders(viewport: Viewport, layer: Layer) -> list[tuple[Array, str]]:

@@ -3,7 +3,9 @@
 import io
 import math
 import textwrap
+import warnings
 from collections.abc import Sequence
+from os import PathLike, fspath
 from typing import Any
 
 import matplotlib as mpl
@@ -26,10 +28,12 @@ from littoral.plots.drawing import (
     Mark,
     Path,
     Points,
+    panel_letter,
     percent,
     shorten,
     text_width,
 )
+from littoral.plots.fonts import add_fallback_fonts, no_font
 
 PIXELS_PER_INCH, POINTS_PER_PIXEL = 96, 0.75
 LEGEND_ROWS, MOST_IN_LEGEND, WIDEST_ROW = 20, 60, 900
@@ -48,9 +52,14 @@ SAVING = {"savefig.dpi": 300, "pdf.fonttype": 42, "ps.fonttype": 42, "svg.fontty
 class PaperFigure(Figure):
     """Saves at print resolution, with text that stays text in PDF and SVG, as journals ask."""
 
-    def savefig(self, *arguments: Any, **options: Any) -> None:
-        with mpl.rc_context(STYLE | SAVING):
-            super().savefig(*arguments, **options)
+    def savefig(self, fname: Any, **options: Any) -> None:
+        suffix = fspath(fname).rpartition(".")[2] if isinstance(fname, str | PathLike) else ""
+        with mpl.rc_context(STYLE | SAVING), warnings.catch_warnings():
+            if lacking := add_fallback_fonts(self):
+                if (options.get("format") or suffix).lower() != "svg":
+                    raise no_font(lacking)
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+            super().savefig(fname, **options)
 
     def _repr_png_(self) -> bytes:
         """A notebook shows figures by itself only once pyplot is loaded."""
@@ -58,7 +67,7 @@ class PaperFigure(Figure):
         return picture.getvalue()
 
 
-def drawing_figure(title: str, drawing: Drawing) -> Figure:
+def drawing_figure(title: str, drawing: Drawing, has_letters: bool) -> Figure:
     count = max(1, len(drawing.panels))
     width = max((panel.width + sum(panel.margins[::2]) for panel in drawing.panels), default=0)
     columns = min(count, max(2, int(WIDEST_ROW // max(width, 1))))
@@ -73,8 +82,11 @@ def drawing_figure(title: str, drawing: Drawing) -> Figure:
     if title:
         figure.suptitle(title, fontweight="bold")
     all_axes = [figure.add_subplot(rows, columns, at + 1) for at in range(len(drawing.panels))]
-    for axes, panel in zip(all_axes, drawing.panels, strict=True):
+    for at, (axes, panel) in enumerate(zip(all_axes, drawing.panels, strict=True)):
         _draw_panel(axes, panel)
+        if has_letters and count > 1:
+            place: Any = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
+            axes.annotate(panel_letter(at), (0, 1), (-5, 6), fontweight="bold", fontsize="large", **place)
     if drawing.scale:
         shrink = min(0.9, 150 / sum(panel.height for panel in drawing.panels[::columns]))
         add_scale(figure, drawing.scale, None, 26, ax=all_axes, shrink=shrink, aspect=16, pad=0.02)

@@ -38,7 +38,7 @@ def row_diameter(section: Section, positions: Array) -> float:
 
 
 def dot_diameter(positions: Array) -> float:
-    """Spots at their true size are too small in print, so dots are sized to nearly touch."""
+    """Of dots that nearly touch: for cells, and for spots too small to see at their true size."""
     return row_spacing(positions) * (0.96 if is_lattice(positions) else 0.8)
 
 

@@ -26,7 +26,7 @@ class Viewport:
     positions: Array
     window: Array  # left, top, right, bottom
     diameter: float  # of dots that nearly touch
-    spot_diameter: float  # of dots drawn over an image
+    spot_diameter: float | None  # the true one, where it is known
     section: Section | None = None  # None for an embedding
     axes: tuple[str, ...] = ()  # an embedding's
     shapes: list[Array] | None = None  # a polygon for each row, which may be empty
@@ -67,11 +67,11 @@ def viewports_of(layers: Layers, shown: Sequence[Layer], options: PlotOptions) -
             rows = np.random.default_rng(0).permutation(rows)
             diameter = float(np.max(window[2:] - window[:2]) * np.clip(0.7 / np.sqrt(len(rows)), 0.002, 0.02))
             axes = tuple(map(heading, view.matrix(options.embedding).columns[:2]))
-            viewports.append(Viewport("", rows, positions[rows], window, diameter, diameter, axes=axes))
+            viewports.append(Viewport("", rows, positions[rows], window, diameter, None, axes=axes))
             continue
         section = view.dataset.sections[codes[0]]
         name = section.name + (f" ({cautions[section.name].verdict})" if section.name in cautions else "")
-        sizes = dot_diameter(own), max(section.spot_diameter or 0, 0.6 * spacing)
+        sizes = dot_diameter(own), section.spot_diameter
         viewports.append(
             Viewport(name, rows, positions[rows], window, *sizes, section, shapes=_shapes(view, rows, options))
         )

@@ -1,6 +1,7 @@
-"""Which genes the page can map: those that lead the results' own tables."""
+"""Which genes the page can map: those asked for, those that lead the results' tables, and routine stains."""
 
 from collections.abc import Collection, Sequence
+from importlib.resources import files
 
 import pandas as pd
 
@@ -18,9 +19,12 @@ RANKINGS = {
     "leading_genes": "region",
 }
 ROWS_OF_OTHER_TABLES = 60
+ROUTINE_GENES_A_TURN = 16
 
 
-def leading_genes(views: Sequence[View], absent: Collection[str]) -> tuple[list[str], dict[str, str]]:
+def leading_genes(
+    views: Sequence[View], absent: Collection[str], asked: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
     """The genes to hold, foremost first; and the few to show as small maps, each with what it marks."""
     genes = views[0].dataset.genes.index
     most = max(FEWEST_GENES, min(MOST_GENES, MOST_VALUES // len(views[0].ids)))
@@ -41,9 +45,22 @@ def leading_genes(views: Sequence[View], absent: Collection[str]) -> tuple[list[
     ]
     # Take genes from the lists in turn.
     lists = [*rankings, *(pd.DataFrame({"gene": each, "turn": pd.RangeIndex(len(each)) / 10}) for each in named)]
-    in_turn = pd.concat(lists).sort_values("turn", kind="stable")["gene"] if lists else []
-    wanted = pd.Index([*shown, *in_turn, *(genes if len(genes) <= most else ())]).unique()
-    return list(wanted[wanted.isin(genes)][:most]), shown
+    routine = matching(genes, _routine_genes())
+    lists.insert(0, pd.DataFrame({"gene": routine, "turn": pd.RangeIndex(len(routine)) // ROUTINE_GENES_A_TURN}))
+    in_turn = pd.concat(lists).sort_values("turn", kind="stable")["gene"]
+    wanted = pd.Index([*asked, *shown, *in_turn, *(genes if len(genes) <= most else ())]).unique()
+    return list(wanted[wanted.isin(genes)][: most + len(asked)]), dict.fromkeys(asked[:MOST_SHOWN], "") | shown
+
+
+def matching(genes: pd.Index, names: Sequence[str]) -> list[str]:
+    """The genes of these names, in another letter case if need be, as a mouse's are."""
+    folded = dict(zip(genes.str.casefold(), genes, strict=True))
+    return [gene for name in names if (gene := name if name in genes else folded.get(name.casefold()))]
+
+
+def _routine_genes() -> list[str]:
+    _, _, names = (files(__package__) / "routine_genes.txt").read_text().partition("\n")
+    return names.split()
 
 
 def _columns(view: View, table: str) -> set[str]:

@@ -32,10 +32,13 @@ class Maps:
     def __init__(self, view: View, blobs: Blobs) -> None:
         self.entries: list[dict[str, Any]] = []
         self.notes: list[str] = []
+        self.cautions: list[str] = []  # they stand over every map
         self._blobs, self._bytes = blobs, 0
         rows = np.flatnonzero(np.isfinite(view.positions).all(axis=1))
         if len(rows) > MOST_ROWS:
-            self.notes.append(f"The maps show {MOST_ROWS:,} of {len(rows):,} rows, taken at random.")
+            self.cautions.append(
+                f"The maps show {MOST_ROWS:,} of {len(rows):,} rows, taken at random, and count only those."
+            )
             rows = np.sort(np.random.default_rng(0).choice(rows, MOST_ROWS, replace=False))
         self._rows = rows[np.argsort(view.section_codes[rows], kind="stable")]
         self.sections, places = self._lay_out(view)
@@ -53,14 +56,18 @@ class Maps:
             self.notes.append(f"{title}: the page has room for {len(described)} of {len(layers)} maps.")
         return self._add(title, described, options)
 
-    def add_genes(self, title: str, expression: GeneValues, layers: Sequence[Layer], **options: object) -> int | None:
-        """Stores raw counts, which compress well and appear in tooltips. The page's script normalises them."""
-        described, before = [], self._bytes
+    def add_genes(self, title: str, expression: GeneValues, layers: Sequence[Layer], asked: int) -> int | None:
+        """Stores raw counts, which compress well and appear in tooltips. The page's script normalises them.
+
+        The first `asked` are held whatever room they take.
+        """
+        described: list[dict[str, Any]] = []
+        before = self._bytes
         for layer, counts in zip(layers, expression.values, strict=True):
-            if self._bytes - before < GENE_BYTES:
+            if len(described) < asked or self._bytes - before < GENE_BYTES:
                 described.append(self._layer(layer, counts))
         depth = {"totals": self._numbers(expression.totals[self._rows], 3), "median": expression.median_total}
-        number = self._add(title, sorted(described, key=lambda layer: layer["name"]), {"depth": depth, **options})
+        number = self._add(title, sorted(described, key=lambda layer: layer["name"]), {"depth": depth})
         self._bytes = before
         return number
 
@@ -71,7 +78,8 @@ class Maps:
                 layer["interval"] = [self._numbers(end.values[self._rows], 2) for end in ends.get(layer["name"], ())]
 
     def description(self) -> dict[str, Any]:
-        return {"sections": self.sections, "maps": self.entries, "x": self.x, "y": self.y, "ids": self.ids}
+        rows = {"x": self.x, "y": self.y, "ids": self.ids}
+        return {"sections": self.sections, "maps": self.entries, "cautions": self.cautions, **rows}
 
     def _add(self, title: str, layers: list[dict[str, Any]], options: dict[str, object]) -> int | None:
         if not layers:
@@ -99,6 +107,7 @@ class Maps:
                 "names": [*layer.legend],
                 "colours": [*layer.legend.values()],
                 "verdicts": [doubted[name].verdict if name in doubted else "" for name in layer.legend],
+                **({"kin": [layer.kin.get(name, "") for name in layer.legend]} if layer.kin else {}),
             }
         scale = layer.scale
         ends = {"low": scale.low, "high": scale.high, "stops": scale.stops, "clipped": scale.is_clipped}
@@ -136,6 +145,7 @@ class Maps:
                     "stop": stop,
                     "size": size.tolist(),
                     "radius": diameter * zoom / 2,
+                    "hasSize": bool(section.spot_diameter),
                     "spacing": spacing * zoom,
                     "lattice": is_lattice(own),
                     "toPixels": (from_page[:2] if frame is None else frame @ from_page).tolist(),

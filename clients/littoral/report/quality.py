@@ -1,10 +1,12 @@
 """What was measured, and what could not be analysed."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from littoral.exports.provenance import STATUS
-from littoral.plots.colours import DESIGN_COLUMNS
 from littoral.plots.expression import GeneValues
+from littoral.report.tables import in_words
 from littoral.store.cautions import caution_table
 from littoral.store.view import Step, View
 
@@ -66,17 +68,17 @@ def section_verdicts(view: View, depth: pd.DataFrame, noun: str) -> pd.DataFrame
     return caution_table("section", rows)
 
 
-def section_table(view: View, depth: pd.DataFrame, noun: str) -> pd.DataFrame:
-    design = {name: view.column(name) for name in DESIGN_COLUMNS if name in view.column_names}
-    rows = view.dataset.rows.assign(**design)
+def section_table(view: View, depth: pd.DataFrame, noun: str, columns: Sequence[str]) -> pd.DataFrame:
+    """With the values that each section has in these `columns`."""
+    rows = view.dataset.rows
     by_section, depth_by_section = (
         rows.groupby("section", observed=False),
         depth.groupby(rows["section"], observed=False),
     )
     table = pd.DataFrame({f"{noun}s": by_section.size()})
-    for name in DESIGN_COLUMNS[1:]:
-        if name in rows:
-            table.insert(0, name, by_section[name].unique().map(lambda names: ", ".join(map(str, names))))
+    for name in reversed(columns):
+        found = view.column(name).dropna().groupby(rows["section"], observed=True).unique()
+        table.insert(0, name, found.map(lambda own: ", ".join(map(in_words, own))), allow_duplicates=True)
     table = table.join(depth_by_section.median().rename(columns=lambda name: f"median_{name.lower()}"))
     table[f"empty_{noun}s"] = (depth.iloc[:, 1] == 0).groupby(rows["section"], observed=False).sum()
     if "control_counts" in rows:

@@ -6,18 +6,20 @@ from typing import Any
 
 from littoral.exports.provenance import sentences_of
 from littoral.plots.charts import MAPS, draw
-from littoral.plots.colours import DESIGN_COLUMNS, MOST_LABELS, Palette
+from littoral.plots.colours import DESIGN_COLUMNS, MOST_COLOURS, Palette, is_numeric
 from littoral.plots.drawing import heading
 from littoral.plots.expression import GeneValues
 from littoral.plots.layers import Layers
 from littoral.report import quality
+from littoral.report.audits import audits
 from littoral.report.blobs import Blobs
-from littoral.report.genes import leading_genes
+from littoral.report.columns import OwnColumns
+from littoral.report.genes import leading_genes, matching
 from littoral.report.maps import Maps
 from littoral.report.tables import Table, Tables
 from littoral.report.titles import CURATION, STEP_TITLES, TABLE_TITLES
 from littoral.report.verdict import Verdict, in_a_sentence
-from littoral.store.cautions import ABSENT, audit_verdicts, caution_tables, cautions_in
+from littoral.store.cautions import ABSENT, RANK, audit_verdicts, caution_tables, cautions_in
 from littoral.store.output import GUIDES, Chart
 from littoral.store.view import SUBSET, Step, View
 
@@ -39,7 +41,10 @@ class Analysis:
 class Study:
     """One data set, and every analysis of it."""
 
-    def __init__(self, views: Sequence[View], palette: Palette) -> None:
+    def __init__(
+        self, views: Sequence[View], palette: Palette, genes: Sequence[str] = (), columns: Sequence[str] = ()
+    ) -> None:
+        """`genes` and `columns` are those that the user asked for, which other data sets may have instead."""
         fullest = max(views, key=lambda view: len(view.steps))
         self.palette, self.blobs = palette, Blobs()
         self._tables = Tables(self.blobs)
@@ -54,21 +59,24 @@ class Study:
                     seen[step.id] = view, step
         self.steps = [step for _, step in seen.values()]
         self.is_subset = any(step.kind == SUBSET for step in self.steps)
+        self.columns = OwnColumns.of(views if self.dataset else (), columns)
         judged = caution_tables(self.steps)
         if self.dataset:
             absent = {each.name for each in cautions_in(judged) if each.verdict == ABSENT}
-            genes, self.shown_genes = leading_genes(views, absent) if self.maps else ([], {})
-            expression = GeneValues.read(fullest, genes)
+            asked = list(dict.fromkeys(matching(self.dataset.genes.index, genes)))
+            held, self.shown_genes = leading_genes(views, absent, asked) if self.maps else ([], {})
+            expression = GeneValues.read(fullest, held)
             depth = quality.depths(fullest, expression)
             judged.insert(0, quality.section_verdicts(fullest, depth, self.noun))
-            judged += [table for view in views for table in audit_verdicts(view)]
+            judged += [table for view in views for table in (*audit_verdicts(view), *audits(view, self.noun))]
             self.medians, self.platform = depth.median().to_dict(), quality.PLATFORMS.get(self.dataset.platform)
         self.verdict = Verdict.of(fullest if self.dataset else None, judged)
         self.analyses: list[Analysis] = []
         self._mapped: set[str] = set()
+        self._levels: dict[str, int | None] = {}
         curation = Analysis(STEP_TITLES[SUBSET])
         for view, step in seen.values():
-            notes = quality.notes(step, self.noun)
+            notes = [] if self.columns.hide_notes_of(step) else quality.notes(step, self.noun)
             if step.kind in CURATION:
                 analysis = curation
                 curation.notes.append(" ".join([sentences_of(step.stored.method)[0], *notes]))
@@ -80,25 +88,32 @@ class Study:
             return
         layers = Layers(fullest, palette, self.verdict.cautions)
         poor = layers.cautions_on("section")
-        table = quality.section_table(fullest, depth, self.noun)
+        of_sections = [name for name in self.columns.shown if _describes_sections(fullest, name)]
+        table = quality.section_table(fullest, depth, self.noun, of_sections)
         table.insert(1, "verdict", table["section"].astype(object).map({name: poor[name].verdict for name in poor}))
         self.sections = self._tables.add("sections", table)
         self.depth_map = self.gene_map = None
         if self.maps:
+            self.maps.cautions[:0] = filter(None, map(in_a_sentence, layers.whole_cautions))
             for section in self.maps.sections:
                 if caution := poor.get(section["name"]):
                     section |= {"verdict": caution.verdict, "caution": in_a_sentence(caution)}
             for view in views:
-                self._add_labellings(self.maps, Layers(view, palette, self.verdict.cautions))
-            self.gene_map = self.maps.add_genes("Genes", expression, layers.of_genes(expression))
+                self._add_labellings(self.maps, Layers(view, palette, self.verdict.cautions), columns)
+            self.gene_map = self.maps.add_genes("Genes", expression, layers.of_genes(expression), len(asked))
             drawn = [layers.of_values(name, values) for name, values in depth.items()]
             self.depth_map = self.maps.add(f"Depth of each {self.noun}", drawn)
 
     def _add_outputs(self, analysis: Analysis, layers: Layers, step: Step) -> None:
         view = layers.view
         for chart in step.stored.charts:
+            if chart.source in self.columns.withheld and chart.kind in MAPS:
+                continue
             if chart.kind not in MAPS:
                 analysis.charts.append({"chart": chart, "drawing": draw(view, chart, self.palette, MOST_POINTS)})
+            elif self.maps and chart.source in layers.levels:
+                level = {"chart": replace(chart, title=heading(chart.source))}
+                analysis.charts.append(level | {"map": self._add_levels(self.maps, layers)[chart.source]})
             elif self.maps:
                 analysis.charts.append({"chart": chart, "map": self._add_map(self.maps, layers, chart)})
         for name in quality.status_columns(step):
@@ -106,7 +121,7 @@ class Study:
                 self.maps.add(f"{analysis.title}: what was analysed", layers.of_source(name), aside=True)
         wide = {chart.source for chart in step.stored.charts if chart.kind == "heatmap" and not chart.x}
         for name in (name for name in step.stored.table_names if not name.endswith(GUIDES)):
-            frame = view.table(name)
+            frame = view.table(name).drop(columns=RANK, errors="ignore")
             table = self._tables.add(name, frame, frame.columns[1:] if name in wide else self.palette)
             if name.endswith(AUDIT):
                 analysis.audit = table
@@ -139,12 +154,31 @@ class Study:
                 layer["absentIn"] = lacking.get(layer["name"], [])
         return at
 
-    def _add_labellings(self, maps: Maps, layers: Layers) -> None:
-        """Those that no chart draws, such as a pathologist's."""
-        view = layers.view
-        own = view.own_labels(MOST_LABELS)
-        added = [name for step in view.steps for name in step.stored.added_columns if name in layers.labels]
-        for name in (name for name in (*own, *added) if name not in self._mapped and name not in DESIGN_COLUMNS):
-            (layer,) = layers.of_source(name)
+    def _add_levels(self, maps: Maps, layers: Layers) -> dict[str, int | None]:
+        """All levels of zones together, in order, and each under its column's name."""
+        for name in (name for name in layers.levels if name not in self._mapped):
             self._mapped.add(name)
-            maps.add(f"From the data: {name}" if name in own else layer.name, [layer], source=name, own=name in own)
+            self._levels[name] = maps.add(heading(name), layers.of_source(name), source=name, level=True)
+        return self._levels
+
+    def _add_labellings(self, maps: Maps, layers: Layers, asked: Sequence[str]) -> None:
+        """Those that no chart draws, such as a pathologist's, and any column that is asked for."""
+        view = layers.view
+        added = [name for step in view.steps for name in step.stored.added_columns if name in layers.labels]
+        own = [name for name in self.columns.shown if name in view.column_names and name not in added]
+        for name in dict.fromkeys([*own, *added, *(name for name in asked if name in view.column_names)]):
+            if name in self._mapped or name in self.columns.withheld or (name in DESIGN_COLUMNS and name not in asked):
+                continue
+            values, is_own = view.column(name), name in self.columns.shown
+            if not is_numeric(values) and values.nunique() > MOST_COLOURS:
+                continue
+            if name in asked or not (is_own and _describes_sections(view, name)):
+                (layer,) = layers.of_source(name)
+                self._mapped.add(name)
+                maps.add(f"From the data: {name}" if name in own else layer.name, [layer], source=name, own=is_own)
+
+
+def _describes_sections(view: View, column: str) -> bool:
+    if column not in view.column_names:
+        return False
+    return column in DESIGN_COLUMNS or view.column(column).groupby(view.section_codes).nunique(dropna=False).max() <= 1

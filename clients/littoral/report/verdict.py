@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from littoral.plots.drawing import percent
+from littoral.report.audits import MOST_UNNAMED, UNNAMED, cell_shares, unnamed_share
 from littoral.store.cautions import Caution, Rank, cautions_in
 from littoral.store.view import View
 
@@ -32,6 +33,11 @@ class Verdict:
     findings: list[Finding]
     cautions: list[Caution]
 
+    @property
+    def on_the_whole(self) -> list[Finding]:
+        """The first findings."""
+        return [finding for finding in self.findings if finding.rank == Rank.WHOLE]
+
     @classmethod
     def of(cls, view: View | None, tables: Sequence[pd.DataFrame]) -> "Verdict":
         cautions = cautions_in(tables)
@@ -39,7 +45,9 @@ class Verdict:
         for caution in sorted(cautions, key=_order):
             groups.setdefault(replace(caution, name=""), []).append(caution.name)
         findings = [_finding(caution, names) for caution, names in groups.items()]
-        sentences = [_contents(view) if view else "", _tally(tables, cautions)]
+        # Parts that pass their checks are no comfort where the whole fails.
+        is_sound = all(caution.rank != Rank.WHOLE for caution in cautions)
+        sentences = [_contents(view) if view else "", _tally(tables, cautions) * is_sound]
         return cls(" ".join(filter(None, sentences)), findings, cautions)
 
 
@@ -81,17 +89,15 @@ def _listing(parts: Sequence[str], last: str = ", and ") -> str:
 
 
 def _contents(view: View) -> str:
-    if "proportions" in view.matrix_names:
-        shares = view.matrix("proportions").mean()
-    elif "cell_type" in view.column_names:
-        shares = view.column("cell_type").value_counts(normalize=True)
-    else:
-        return ""
-    is_unnamed = shares.index.astype(str).isin(["unassigned", "unknown"])
-    named = [f"{name} ({percent(share)})" for name, share in shares[~is_unnamed].nlargest(LEADING).items() if share > 0]
-    unnamed = float(shares[is_unnamed].sum())
+    shares = cell_shares(view)
+    leading = shares[~shares.index.astype(str).isin(UNNAMED)].nlargest(LEADING)
+    named, unnamed = (
+        [f"{name} ({percent(share)})" for name, share in leading.items() if share > 0],
+        unnamed_share(shares),
+    )
+    # A larger share is a finding of its own.
     return f"The commonest cells are {_listing(named, ' and ')}." * bool(named) + (
-        f" Of all cells, {percent(unnamed)} match nothing that was looked for." * (unnamed >= 0.05)
+        f" Of all cells, {percent(unnamed)} match nothing that was looked for." * (0.05 <= unnamed <= MOST_UNNAMED)
     )
 
 

@@ -159,9 +159,9 @@ def _gene_tables(view: View, tissue: Tissue, fit: Fit, labels: Array, seed: int)
 
 def _level_maps(zones: int, finest: int) -> list[Chart]:
     sizes = {"Coarser": max(zones // 2, 2), "Finer": min(2 * zones, finest)}
-    caption = "Levels are nested: each zone lies within one zone of every coarser level."
+    nested = "Levels are nested: each zone lies within one zone of every coarser level."
     return [
-        Chart("map", f"{name} zones", level_column(size), caption=caption)
+        Chart("map", f"Zone level {size}", level_column(size), caption=f"{name} than the zones. {nested}")
         for name, size in sizes.items()
         if size != zones
     ]

@@ -1,12 +1,15 @@
 """Any gene, state or label, on the tissue, on an embedding or by a labelling."""
 
 import io
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from fontTools.ttLib import TTFont
+from matplotlib import font_manager
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_hex
 
@@ -15,10 +18,20 @@ from littoral.plots import figure
 from littoral.plots.charts import draw_table
 from littoral.plots.colours import FADED, UNKNOWN, Palette
 from littoral.plots.drawing import Boxes, Label, Path, Points
+from littoral.store.cautions import whole_caution
 from littoral.store.dataset import Boundaries
 from littoral.store.output import Chart, Output
 from littoral.store.view import View
-from tests.clients.results import PITCH, SIDE, STATES, fit_output, grid_dataset, reviewed_study, stored_view
+from tests.clients.results import (
+    PITCH,
+    SIDE,
+    STATES,
+    fit_output,
+    grid_dataset,
+    hubs_output,
+    reviewed_study,
+    stored_view,
+)
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +94,54 @@ def test_an_absent_state_is_named_so_and_does_not_glow(view):
     assert {"=1+1 (absent)", "Tumour"} <= {text.get_text() for text in drawn.texts}
     assert maps(drawn)[0].collections[0].get_clim() == (0, 1)
     assert maps(figure(view, "=1+1", cautions=False))[0].collections[0].get_clim() == (0, 0.2)
+
+
+def test_panels_are_lettered_and_say_what_they_lack_and_that_the_fit_is_poor(tmp_path):
+    def texts(*names, **options):
+        return [text.get_text() for text in figure(view, names, **options).texts]
+
+    dataset = grid_dataset()
+    dataset = replace(dataset, rows=dataset.rows.assign(drawn=np.where(dataset.rows["section"] == "right", "x", None)))
+    fit = replace(fit_output(dataset), tables={"fit_verdict": whole_caution("fit", "poor", "it explains little")})
+    view = stored_view(tmp_path, dataset=Output(dataset=dataset), deconvolve=fit, find_hubs=hubs_output(dataset))
+    assert [text for text in texts("GENE0", "GENE1", "GENE2") if len(text) == 1] == ["a", "b", "c"]
+    assert {"a", "b", "No labels"} <= set(texts("drawn")) and "a" not in texts("drawn", letters=False)
+    assert not {"a", "No labels"} & set(texts("drawn", section="right"))
+    assert [axes.texts[-1].get_text() for axes in figure(view, "Volcano").axes] == ["a", "b"]
+    assert "Poor fit: it explains little." in set(texts("Tumour")) - set(texts("GENE0"))
+
+
+@pytest.mark.parametrize("image", [True, False])
+def test_spots_that_are_large_enough_to_see_have_their_true_size(tmp_path, image):
+    dataset = grid_dataset(["only"])
+    dataset = replace(dataset, sections=(replace(dataset.sections[0], spot_diameter=15.0),))
+    (axes,) = maps(figure(stored_view(tmp_path, dataset=Output(dataset=dataset)), "GENE0", image=image))
+    assert axes.collections[-1].get_widths() == pytest.approx([15])
+
+
+def test_a_chinese_name_is_drawn_in_a_font_that_has_it_and_never_as_boxes(tmp_path, monkeypatch):
+    dataset = grid_dataset(["only"])
+    view = stored_view(tmp_path, dataset=Output(dataset=replace(dataset, rows=dataset.rows.assign(part="肿瘤"))))
+    installed = []
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: installed)
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
+    with pytest.raises(BadInputError, match="No installed font has the letters 瘤肿"):
+        figure(view, "part").savefig(tmp_path / "part.png")
+    figure(view, "part").savefig(tmp_path / "part.svg")
+    assert "肿瘤" in (tmp_path / "part.svg").read_text()
+
+    # Matplotlib's own font under another name, with two of its letters standing for the Chinese ones.
+    font = TTFont(font_manager.findfont("DejaVu Sans"))
+    for table in font["cmap"].tables:
+        table.cmap |= {ord("肿"): "A", ord("瘤"): "B"} if table.isUnicode() else {}
+    for record in font["name"].names:
+        record.string = "Stand-in" if record.nameID in (1, 4, 6, 16) else record.string
+    font.save(tmp_path / "stand-in.ttf")
+    installed.append(str(tmp_path / "stand-in.ttf"))
+    with warnings.catch_warnings(action="error"):  # as matplotlib warns of each box
+        for suffix in ("png", "pdf"):
+            figure(view, "part").savefig(tmp_path / f"part.{suffix}")
+    assert b"Stand-in" in (tmp_path / "part.pdf").read_bytes()
 
 
 def test_an_embedding_takes_any_name_and_cells_are_drawn_by_their_outlines(view, tmp_path):

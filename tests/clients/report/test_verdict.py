@@ -1,5 +1,6 @@
 import ast
 
+import numpy as np
 import pandas as pd
 
 from littoral.exports.references import REFERENCES, citations_in, references_in
@@ -35,8 +36,38 @@ def test_any_steps_cautions_join_the_verdict_by_rank_and_the_worst_holds():
         ("Hazy section", ["A"], "It is thick."),
         ("Absent state", ["NK"], "It is unseen."),
     ]
-    assert verdict.summary == "1 of 3 zones and 1 of 3 states passed the checks."
+    assert verdict.summary == "" and verdict.on_the_whole == verdict.findings[:1]
+    assert Verdict.of(None, tables[:-1]).summary == "1 of 3 zones and 1 of 3 states passed the checks."
     assert Verdict.of(None, []).summary == ""
+
+
+def test_cautions_in_a_results_own_figures_reach_the_verdict(tmp_path):
+    def findings(name, scale):
+        columns = {
+            "background_share": np.where(dataset.rows["section"] == "right", 0.8 * scale, 0.1),
+            "doublet": np.arange(288) < 32 * scale,
+            "cell_type": np.where(np.arange(288) < 180 * scale, "unknown", "T"),
+        }
+        tables = {
+            "states": pd.DataFrame({"state": ["T", "B"], "call": "present", "interval_width": [0.7 * scale, 0.1]}),
+            "marker_audit": pd.DataFrame({"state": ["T", "B"], "supplied": 8, "matched": [8 - int(7 * scale), 6]}),
+        }
+        output = Output(columns=pd.DataFrame(columns), tables=tables)
+        view = stored_view(tmp_path / name, dataset=Output(dataset=dataset), deconvolve=output)
+        return [(each.heading, *each.names, each.reason) for each in Study([view], Palette([view])).verdict.findings]
+
+    dataset = grid_dataset()
+    assert findings("mild", 0.2) == []
+    found = findings("grave", 1)
+    assert [each[:-1] for each in found] == [
+        ("Incomplete labelling",),
+        ("Doubtful segmentation",),
+        ("Incomplete marker list",),
+        ("Doubtful section", "right"),
+        ("Uncertain state", "T"),
+    ]
+    for (*_, reason), figure_given in zip(found, ("62%", "11%", "7 of its 16", "80%", "50 percentage"), strict=True):
+        assert figure_given in reason
 
 
 def test_every_work_that_a_method_cites_has_its_reference():
@@ -73,6 +104,7 @@ def test_poor_sections_and_weak_cell_types_are_read_from_their_steps_tables(tmp_
     verdict = Study([view], Palette([view])).verdict
     assert [(each.heading, *each.names) for each in verdict.findings] == [
         ("Poor section", "right"),
+        ("Incomplete marker list",),
         ("Doubtful cell type", "Fat"),
         ("Unresolved cell type", "pDC"),
         ("Unstable cell type", "T"),

@@ -69,6 +69,11 @@ function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** As in "3,481 of 4,131", or the whole alone where that is all. */
+function partOf(part, whole) {
+  return [...new Set([part, whole])].map((count) => count.toLocaleString("en")).join(" of ");
+}
+
 /** `digits` is 0 for whole numbers, which are exact. */
 function formatValue(value, layer, digits = layer.digits) {
   if (Number.isNaN(value)) return "no value";

@@ -5,7 +5,7 @@ const MOST_KEYS = 200;
 function keyOf(layer, isOutline = false) {
   if (layer.names) {
     const item = (name, code) => ({
-      name: withVerdict(name, layer.verdicts[code]),
+      name: withVerdict(name, [layer.kin?.[code], layer.verdicts[code]].filter(Boolean).join("; ")),
       colour: layer.colours[code],
       isOutline,
     });

@@ -65,7 +65,9 @@ class Gallery {
   }
 
   async paintCard(canvas, layer, scene, raster) {
-    paintRows(canvas, raster, rowColours(layer, await this.tissue.values(layer), scene.sections));
+    const values = await this.tissue.values(layer);
+    paintRows(canvas, raster, rowColours(layer, values, scene.sections));
+    paintBlanks(canvas.getContext("2d"), scene, layer, values, 9.5 * scene.density);
     paintNames(canvas.getContext("2d"), scene, 9.5 * scene.density);
     return canvas;
   }
@@ -126,15 +128,35 @@ function linkVerdict(article, tissue, viewer) {
     const [kind, text] = [name.dataset.kind, name.textContent];
     const section = kind === "section" ? tissue.sections.findIndex((part) => part.name === text) : -1;
     const state =
-      kind === "state" && tissue.maps.find((map) => map.composition)?.layers.findLast((layer) => layer.name === text);
+      kind === "state" &&
+      stateLayer(
+        tissue.maps.find((map) => map.composition),
+        text,
+      );
     const labelling = tissue.labellings.find((layer) => layer.map.source === kind && layer.names.includes(text));
     const onclick = async () => {
-      viewer.reveal(state || labelling, section < 0 ? undefined : section);
+      viewer.reveal(state || labelling, section);
       if (labelling) await viewer.toggle(null).then(() => viewer.toggle(labelling, labelling.names.indexOf(text)));
     };
     if (section >= 0 || state || labelling)
       name.replaceChildren(element("button", { className: "link", onclick }, text));
   }
+}
+
+/** Where the browser withholds the clipboard, the text is left selected for the reader to copy. */
+function makeCopyButton(button) {
+  const source = button.closest("section").querySelector(button.dataset.copies);
+  button.onclick = async () => {
+    const text = [...source.children].map((part) => part.textContent.trim()).join(source.matches("ol") ? "\n" : "\n\n");
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(source);
+      button.textContent = "Selected: copy it now";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 3000);
+  };
 }
 
 async function makeArticle(article) {
@@ -148,6 +170,7 @@ async function makeArticle(article) {
       : name;
   for (const table of article.querySelectorAll(".table")) makeTable(table, blobs, geneLink);
   article.querySelectorAll("figure[data-key]").forEach(makeChart);
+  article.querySelectorAll("[data-copies]").forEach(makeCopyButton);
   if (!tissue) return;
   await tissue.load();
   viewer = new Viewer(article.querySelector(".viewer"), tissue);

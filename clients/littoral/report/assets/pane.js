@@ -56,24 +56,25 @@ class Pane {
     const { layer, viewer, tissue } = this;
     const { rows, name } = viewer.scope(layer);
     const turn = (this.turn = {});
+    const known = layer ? await tissue.countKnown(layer, rows) : 0;
+    const kind = layer?.names && !layer.map.composition ? "a label" : "a value";
+    const count =
+      known < rows.length
+        ? `the ${partOf(known, rows.length)} ${tissue.noun}s with ${kind}`
+        : counted(known, tissue.noun);
     const parts = [];
     if (layer?.names) {
       const shares = await tissue.composition(layer, rows);
-      const buttons = keyOf(layer).items.map((item, code) => {
-        const isOff = viewer.highlight?.layer === layer && !viewer.highlight.codes.has(code);
-        const properties = { className: isOff ? "off" : "", onclick: () => viewer.toggle(layer, code) };
-        const name = [element("span", { title: item.name }, layer.names[code]), flag(layer.verdicts[code])];
-        return element("button", properties, swatch(item), ...name, element("small", {}, percent(shares[code])));
-      });
+      const buttons = keyOf(layer).items.map((item, code) => this.keyButton(layer, item, code, shares[code]));
       parts.push(
-        element("p", {}, `${tissue.unitOf(layer)} in ${name}`),
-        element("div", { className: "labels" }, ...buttons),
+        element("p", {}, `${tissue.unitOf(layer)} in ${name} (${count})`),
+        element("div", { className: layer.kin ? "labels wide" : "labels" }, ...buttons),
       );
     } else if (layer) {
       const mean = formatValue(await tissue.mean(layer, rows), layer, 2);
       parts.push(
         element("div", { className: "key" }, ...keyElements(keyOf(layer))),
-        element("p", {}, `Mean in ${name}: ${mean}`),
+        element("p", {}, `Mean in ${name} (${count}): ${mean}`),
       );
     }
     const cautions = this.cautions().map((text) => element("p", { className: "caution" }, text));
@@ -81,11 +82,35 @@ class Pane {
     if (this.turn === turn) this.root.querySelector(".legend").replaceChildren(...cautions, ...parts, ...caption);
   }
 
+  /** A label highlights its rows. A state's share is of all rows, not of those that it leads, so it opens its own map. */
+  keyButton(layer, item, code, share) {
+    const { viewer } = this;
+    const state = layer.map.composition && stateLayer(layer.map, layer.names[code]);
+    const isOff = viewer.highlight?.layer === layer && !viewer.highlight.codes.has(code);
+    const onclick = () =>
+      state ? viewer.showBeside(this, state).canvas.scrollIntoView({ block: "nearest" }) : viewer.toggle(layer, code);
+    const isShown = state && viewer.shownPanes.some((pane) => pane.layer === state);
+    const kin = layer.kin?.[code] ? element("small", {}, ` ${layer.kin[code]}`) : "";
+    return element(
+      "button",
+      { className: isOff ? "off" : isShown ? "shown" : "", onclick },
+      swatch(item),
+      element("span", { title: item.name }, layer.names[code], kin),
+      flag(layer.verdicts[code]),
+      element("small", {}, percent(share)),
+    );
+  }
+
   cautions() {
-    const { layer } = this;
-    const shown = this.viewer.sections.map(({ name }) => name);
+    const { layer, values, viewer } = this;
+    const shown = viewer.sections.map(({ name }) => name);
     const lacking = layer?.verdict === "absent" ? [] : shown.filter((name) => layer?.absentIn?.includes(name));
-    return [layer?.caution, lacking.length && `Not found in ${lacking.join(", ")}.`].filter(Boolean);
+    const blank = viewer.sections.filter((section) => layer && isBlank(values, section)).map(({ name }) => name);
+    return [
+      layer?.caution,
+      lacking.length && `Not found in ${lacking.join(", ")}.`,
+      blank.length && `${blankText(layer)} in ${blank.join(", ")}.`,
+    ].filter(Boolean);
   }
 
   /** Draws the rasters, shifted and scaled if the camera has moved since they were made. */
@@ -101,13 +126,18 @@ class Pane {
     if (outlines) context.drawImage(outlines, x - width / 2, y - height / 2, width, height);
     this.viewer.regions.paint(context, scene);
     paintNames(context, scene, 12 * scene.density);
+    if (this.layer) paintBlanks(context, scene, this.layer, this.values, 12 * scene.density);
   }
 
   writeScaleBar(scene) {
-    const [root, bar] = [this.root.querySelector(".bar"), scaleBar(scene, 120)];
+    const [root, bar] = [
+      this.root.querySelector(".bar"),
+      scaleBar(scene, Math.min(120, scene.width / scene.density / 4)),
+    ];
     root.hidden = !bar;
     root.querySelector("i").style.width = `${bar?.width}px`;
     root.querySelector("span").textContent = bar?.text;
+    this.root.querySelector(".enlarged").hidden = !(this.layer && this.shape === "dots" && areEnlarged(scene));
   }
 
   /** What is in view, painted again at a higher resolution and cut to the tissue. */
@@ -124,9 +154,10 @@ class Pane {
       outline && viewer.keyToSave(outline.layer, outline.values, true),
     ].filter(Boolean);
     const notes = [
-      where?.caution,
+      ...viewer.cautions(),
       ...this.cautions(),
       viewer.highlight && `Only ${viewer.highlightedNames()} is coloured.`,
+      layer && this.shape === "dots" && areEnlarged(scene) && "Spots are drawn larger than they are.",
     ];
     return saveFigure(format, title, [mapPart(canvas, scene)], keys, notes.filter(Boolean).join(" "));
   }
@@ -162,6 +193,7 @@ class Pane {
     };
     canvas.onpointerup = (event) => {
       pointers.delete(event.pointerId);
+      if (viewer.regions.path) viewer.regions.extend(viewer.toTissue(...place(event)));
       viewer.regions.finish();
       if (this.tap) this.hover(event, this.tap);
     };
@@ -213,7 +245,7 @@ class Pane {
       .filter(({ layer, value }) => (layer.share ? value >= 0.005 : !Number.isNaN(value)))
       .sort((one, other) => Math.abs(other.value) - Math.abs(one.value))
       .slice(0, MOST_TIP_LINES);
-    const labels = tissue.labellings.filter((layer) => !layer.map.composition).slice(0, MOST_TIP_LINES);
+    const labels = tissue.labellings.filter(({ map }) => !map.composition && !map.level).slice(0, MOST_TIP_LINES);
     const layers = new Set([...largest.map(({ layer }) => layer), ...shown, ...labels]);
     const told = (await Promise.all([...layers].map(read))).filter(
       ({ layer, value }) => shown.includes(layer) || !Number.isNaN(value),

@@ -10,8 +10,10 @@ const TILE_REACH = 1.25;
 // An outlined area grows by the first of these and shrinks by the second, which closes the gaps between rows.
 const CLOSING = { lattice: [1.3, 0.55], scattered: [4, 2.3] };
 const GREY = "#a6a6a6";
-// In CSS pixels: tiles get edges, and spots their true size and a rim, once rows lie this far apart.
+// In CSS pixels: tiles get edges, and spots a rim, once rows lie this far apart.
 const LEGIBLE_SPACING = 11;
+// In CSS pixels: a spot is drawn at its true size once that is this wide.
+const LEGIBLE_SPOT = 6;
 
 /** A camera that shows these sections whole. */
 function frame(sections, width, height, margin = 0.97) {
@@ -54,11 +56,27 @@ function rowColours(layer, values, sections, hasImages = false, chosen = null) {
   return colours;
 }
 
+/** In pixels. Spots too small to see are enlarged until they nearly touch, since gaps make the colours look pale. */
+function dotRadius(section, { camera: { zoom }, density, hasOutlines }) {
+  const spacing = section.spacing * zoom;
+  const touching = Math.max(
+    1.1,
+    Math.min(2.2, 0.75 * spacing),
+    spacing * (section.lattice && !hasOutlines ? 0.48 : 0.38),
+  );
+  return Math.max(section.radius * zoom, Math.min(touching, section.hasSize ? (LEGIBLE_SPOT * density) / 2 : Infinity));
+}
+
+function areEnlarged(scene) {
+  return scene.sections.some((part) => part.hasSize && dotRadius(part, scene) > 1.05 * part.radius * scene.camera.zoom);
+}
+
 /**
  * For each pixel, the nearest row that reaches it, so that long reaches make Voronoi tiles. Every layer is coloured
  * from this. A scene is { tissue, sections, camera, width, height, density, hasImages, hasOutlines }.
  */
-function rasterise({ tissue, sections, camera, width, height, density, hasImages, hasOutlines }, shape = "dots") {
+function rasterise(scene, shape = "dots") {
+  const { tissue, sections, camera, width, height, density, hasImages } = scene;
   const owners = new Int32Array(width * height).fill(-1);
   const covers = new Uint8ClampedArray(width * height);
   const rims = new Uint8Array(width * height);
@@ -70,13 +88,10 @@ function rasterise({ tissue, sections, camera, width, height, density, hasImages
   for (const section of sections) {
     const spacing = section.spacing * zoom;
     const isOnImage = shape === "dots" && hasImages && section.image && spacing > LEGIBLE_SPACING * density;
-    const touching = Math.max(section.radius * zoom, spacing * (section.lattice && !hasOutlines ? 0.48 : 0.38));
-    const dots = isOnImage ? Math.max(section.radius * zoom, 0.3 * spacing) : touching;
-    const radii = { dots, tiles: TILE_REACH * spacing, areas: closingOf(section)[0] * spacing };
-    // Very small dots are enlarged, since gaps between them make the colours look pale.
-    const reach = Math.max(1.1, Math.min(2.2, 0.75 * spacing), radii[shape]) + 0.5;
-    // A white rim separates a spot from the image.
-    const inside = isOnImage ? (reach - 0.5 - 0.8 * density) ** 2 : Infinity;
+    const reaches = { dots: 0, tiles: TILE_REACH * spacing, areas: closingOf(section)[0] * spacing };
+    const radius = Math.max(dotRadius(section, scene), reaches[shape]);
+    // A white rim, outside the spot, separates it from the image.
+    const [reach, inside] = isOnImage ? [radius + 0.5 + 0.8 * density, radius * radius] : [radius + 0.5, Infinity];
     for (let row = section.start; row < section.stop; row++) {
       const x = xs[row] * zoom + shiftX;
       const y = ys[row] * zoom + shiftY;
@@ -220,7 +235,32 @@ function paintNames(context, scene, size) {
     size: [width],
   } of scene.sections.length > 1 ? scene.sections : []) {
     const [x, y] = toCanvas(scene, corner[0] + width / 2, corner[1]);
-    paintText(context, withVerdict(name, verdict), x, y - 0.25 * size, size, verdict ? "#a23b00" : INK);
+    // A verdict that would run into the next section's name becomes a mark.
+    const isTooLong = 0.6 * size * withVerdict(name, verdict).length > 1.15 * width * scene.camera.zoom;
+    paintText(
+      context,
+      withVerdict(name, verdict && isTooLong ? "!" : verdict),
+      x,
+      y - 0.25 * size,
+      size,
+      verdict ? "#a23b00" : INK,
+    );
+  }
+}
+
+function isBlank(values, { start, stop }) {
+  return values.subarray(start, stop).every(Number.isNaN);
+}
+
+function blankText(layer) {
+  return layer.gene ? "Not measured" : layer.names && !layer.map.composition ? "No labels" : "No values";
+}
+
+/** A section with nothing to show says so, since it would look like one where nothing was found. */
+function paintBlanks(context, scene, layer, values, size) {
+  for (const { corner, size: sides } of scene.sections.filter((section) => isBlank(values, section))) {
+    const [x, y] = toCanvas(scene, corner[0] + sides[0] / 2, corner[1] + sides[1] / 2);
+    paintText(context, blankText(layer), x, y + size / 3, size, "#55636e");
   }
 }
 

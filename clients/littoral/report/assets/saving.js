@@ -98,8 +98,16 @@ function chartPart(svg) {
   return { node, width, height };
 }
 
+/** a to z, then aa. */
+function panelLetter(at) {
+  return (at < 26 ? "" : panelLetter(Math.floor(at / 26) - 1)) + String.fromCharCode(97 + (at % 26));
+}
+
 async function saveFigure(format, title, panels, keys, note = "") {
-  const body = flow(panels, Math.max(WIDEST_FIGURE, panels[0]?.width ?? 0), 16);
+  const lettered = panels.map((panel, at) =>
+    flow([panels.length > 1 && textPart(panelLetter(at), 14, 700), panel], 0, 0),
+  );
+  const body = flow(lettered, Math.max(WIDEST_FIGURE, panels[0]?.width ?? 0), 16);
   const widest = Math.max(body.width, 360);
   const parts = [
     textPart(title, 15, 700),

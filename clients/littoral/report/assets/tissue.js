@@ -59,7 +59,7 @@ class Tissue {
   /** Each label's share of those rows that have one; for the most abundant state, each state's mean share of cells. */
   async composition(layer, rows) {
     if (layer.map.composition) {
-      const states = layer.names.map((name) => layer.map.layers.findLast((state) => state.name === name));
+      const states = layer.names.map((name) => stateLayer(layer.map, name));
       return Promise.all(states.map((state) => (state ? this.mean(state, rows) : NaN)));
     }
     const values = await this.stored(layer);
@@ -67,6 +67,12 @@ class Tissue {
     for (const row of rows) if (values[row] >= 0) counts[values[row]]++;
     const total = counts.reduce((sum, count) => sum + count, 0);
     return counts.map((count) => count / total);
+  }
+
+  /** How many of the rows have a label or a value, and so count in a share or a mean. */
+  async countKnown(layer, rows) {
+    const values = await this.values(layer);
+    return rows.reduce((count, row) => count + !Number.isNaN(values[row]), 0);
   }
 
   async mean(layer, rows) {
@@ -84,4 +90,9 @@ class Tissue {
   unitOf(layer) {
     return layer.map.composition ? "Mean share of cells" : `Share of ${this.noun}s`;
   }
+}
+
+/** One state's shares, in the map of all states. */
+function stateLayer(map, name) {
+  return map?.layers.find((layer) => layer.name === name && !layer.names);
 }

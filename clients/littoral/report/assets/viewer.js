@@ -8,8 +8,9 @@ class Viewer {
     Object.assign(this, { root, tissue, outlines: element("canvas") });
     this.controls = controlsOf(root.querySelector(".controls"));
     this.panes = [...root.querySelectorAll(".pane")].map((pane) => new Pane(pane, this));
-    this.regions = new Regions(root.querySelector(".composition"), this);
-    const { section, outline, opacity, image, both, lasso, fit } = this.controls;
+    this.regions = new Regions(root.querySelector(".drawing-bar"), this);
+    this.composition = new Composition(root.querySelector(".composition"), this);
+    const { section, outline, opacity, image, both, fit } = this.controls;
     section.append(...sectionOptions(tissue.sections));
     section.parentElement.hidden = tissue.sections.length === 1;
     outline.append(new Option("None", -1), ...tissue.labellings.map(({ name }, at) => new Option(name, at)));
@@ -23,11 +24,6 @@ class Viewer {
       this.panes[1].root.hidden = !both.checked;
       this.resize();
       this.refresh();
-    };
-    lasso.onclick = () => {
-      this.hasLasso = !this.hasLasso;
-      lasso.setAttribute("aria-pressed", this.hasLasso);
-      root.classList.toggle("drawing", this.hasLasso);
     };
     fit.onclick = () => {
       this.fit();
@@ -44,8 +40,8 @@ class Viewer {
     const others = labellings.filter(({ map, names }) => map !== first && names.length > 1).map(({ map }) => map);
     const beside = others.find((map) => map.opens) ?? others.find((map) => map.own) ?? others[0];
     const indexOf = (map) => labellings.indexOf(map?.layers[0]);
-    this.regions.controls.of.value = Math.max(0, indexOf(first));
-    this.regions.controls.by.value = indexOf(beside);
+    this.composition.controls.of.value = Math.max(0, indexOf(first));
+    this.composition.controls.by.value = indexOf(beside);
     this.resize();
     await Promise.all([this.panes[0].showMap(first), this.panes[1].showMap(beside ?? genes ?? maps.at(-1))]);
     new ResizeObserver(() => this.resize() && this.paint()).observe(this.panes[0].canvas);
@@ -81,11 +77,21 @@ class Viewer {
     return this.refresh();
   }
 
-  /** From elsewhere in the page. */
-  reveal(layer, section = this.controls.section.value) {
-    if (String(section) !== this.controls.section.value) this.showSection(section);
-    if (layer) this.panes[0].show(layer);
+  /** From elsewhere in the page. The left map stays, and so does the section unless another is given. */
+  reveal(layer, section = -1) {
+    if (section >= 0 && String(section) !== this.controls.section.value) this.showSection(section);
+    const pane = layer && this.showBeside(this.panes[0], layer);
     this.root.scrollIntoView();
+    pane?.canvas.scrollIntoView({ block: "nearest" });
+  }
+
+  /** Returns the map that shows the layer, which is the other one unless `kept` already does. */
+  showBeside(kept, layer) {
+    if (kept.layer === layer) return kept;
+    const other = this.panes.find((pane) => pane !== kept);
+    if (other.root.hidden) this.controls.both.click();
+    other.show(layer);
+    return other;
   }
 
   outlineBy(layer) {
@@ -111,16 +117,16 @@ class Viewer {
     return [...this.highlight.codes].map((code) => this.highlight.layer.names[code]).join(" + ");
   }
 
-  /** The rows that a layer's key sums up: the latest region, or else what is highlighted, or else all in view. */
+  /** The rows that a layer's key sums up: the chosen region, or else what is highlighted, or else all in view. */
   scope(layer) {
     const { active } = this.regions;
     const rows = active?.rows ?? this.tissue.rowsOf(this.sections);
-    const where = active?.name ?? this.sectionsName();
+    const where = active ? this.regions.nameOf(active) : this.sectionsName();
     const isNarrowed = this.highlight && this.highlight.layer !== layer;
     const kept = isNarrowed ? rows.filter((row) => this.chosen[row]) : rows;
     const isWhole = !active && this.tissue.sections.length === 1;
     const name = !isNarrowed ? where : isWhole ? this.highlightedNames() : `${this.highlightedNames()}, ${where}`;
-    return { rows: kept, name: `${name} (${counted(kept.length, this.tissue.noun)})` };
+    return { rows: kept, name };
   }
 
   /** After any change to what is shown. */
@@ -130,25 +136,24 @@ class Viewer {
       for (const pane of this.shownPanes) pane.recolour();
       this.paint();
       this.writeStatus();
-      await Promise.all([...this.shownPanes.map((pane) => pane.writeKey()), this.regions.writeTable()]);
+      await Promise.all([...this.shownPanes.map((pane) => pane.writeKey()), this.composition.write()]);
     });
   }
 
-  /** The strip under the maps: a poor section's caution, what is highlighted, and the outlines' key. */
+  /** Above the maps, cautions on the whole result and on the section. Below, what is highlighted, and the outlines' key. */
   writeStatus() {
     const { highlight, outline, regions } = this;
     const chip = (text, onclick) => element("button", { className: "chip", onclick }, text, " ×");
-    const parts =
-      this.sections.length > 1 || !this.sections[0].caution
-        ? []
-        : [element("span", { className: "caution" }, this.sections[0].caution)];
+    const cautions = this.cautions().map((text) => element("span", { className: "caution" }, text));
+    this.root.querySelector(".status.above").replaceChildren(...cautions);
+    const parts = [];
     if (highlight) parts.push(chip(`Highlighting ${this.highlightedNames()}`, () => this.toggle(null)));
     if (regions.active) {
       const leave = () => {
         regions.active = null;
         this.refresh();
       };
-      parts.push(chip("Keys sum up the latest region", leave));
+      parts.push(chip(`Keys sum up ${regions.nameOf(regions.active)}`, leave));
     }
     if (outline) {
       const present = this.codesInView(outline.values);
@@ -162,7 +167,11 @@ class Viewer {
       });
       parts.push(element("b", {}, "Outlines"), ...buttons);
     }
-    this.root.querySelector(".status").replaceChildren(...parts);
+    this.root.querySelector(".status.below").replaceChildren(...parts);
+  }
+
+  cautions() {
+    return [...this.tissue.data.cautions, this.sections.length === 1 && this.sections[0].caution].filter(Boolean);
   }
 
   /** Says whether the size changed. The same stretch of tissue stays in view. */
@@ -179,7 +188,7 @@ class Viewer {
   }
 
   fit() {
-    this.camera = frame(this.sections, this.width, Math.max(1, this.height - 44 * this.density));
+    this.camera = frame(this.sections, this.width, Math.max(1, this.height - 30 * this.density));
     this.fitted = this.camera.zoom;
   }
 
@@ -216,7 +225,8 @@ class Viewer {
     for (const ring of this.root.querySelectorAll(".ring")) {
       ring.hidden = !found;
       if (!found) continue;
-      const size = Math.max(12, (found.section.spacing * this.camera.zoom) / this.density);
+      // The ring's own line, of 2 pixels, lies just outside the dot.
+      const size = Math.max(10, (2 * dotRadius(found.section, this.scene)) / this.density + 4);
       ring.style = `left: ${x / this.density}px; top: ${y / this.density}px; width: ${size}px; height: ${size}px`;
     }
   }
