@@ -33,8 +33,9 @@ def _neighbour_distances(positions: Array) -> Array:
     return np.sqrt(np.reshape(found, (-1, 4)))
 
 
-def row_diameter(section: Section, positions: Array) -> float:
-    return section.spot_diameter or 0.9 * row_spacing(positions)
+def row_diameter(section: Section, positions: Array, spacing: float | None = None) -> float:
+    """Give `spacing` where it is known, since measuring it takes many passes over the rows."""
+    return section.spot_diameter or 0.9 * (spacing or row_spacing(positions))
 
 
 def dot_diameter(positions: Array) -> float:

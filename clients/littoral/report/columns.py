@@ -46,6 +46,19 @@ class OwnColumns:
         return step.kind == ATTACHING and not set(self.withheld).isdisjoint(step.stored.added_columns)
 
 
+def describes_sections(view: View, column: str) -> bool:
+    if column not in view.column_names:
+        return False
+    return column in DESIGN_COLUMNS or not _count_mixed(view.section_codes, pd.factorize(view.column(column))[0])
+
+
+def _count_mixed(groups: Array, codes: Array) -> int:
+    """How many groups hold more than one code."""
+    one_of = np.zeros(groups.max(initial=0) + 1, codes.dtype)
+    one_of[groups] = codes
+    return int(np.count_nonzero(np.bincount(groups[one_of[groups] != codes])))
+
+
 def _design_used_by(step: Step) -> set[str]:
     """Analyses go by patient or group without being told to. Curation reads columns only to carry them."""
     tables = (step.stored.contents["tables"][name] for name in step.stored.table_names)
@@ -87,10 +100,7 @@ class _Tissue:
         counts = self.squares >= 0
         if not (is_attached and len(step.stored.added_columns) == 1):
             counts &= codes >= 0
-        squares, codes = self.squares[counts], codes[counts]
-        one_of = np.zeros(self.squares.max() + 1, codes.dtype)
-        one_of[squares] = codes
-        return len(np.unique(squares[one_of[squares] != codes])) >= FEWEST_MEETINGS
+        return _count_mixed(self.squares[counts], codes[counts]) >= FEWEST_MEETINGS
 
     @cached_property
     def squares(self) -> Array:

@@ -131,7 +131,7 @@ class Maps:
         described: list[dict[str, Any]] = []
         for (section, start, stop), spacing in zip(parts, spacings, strict=True):
             own = places[start:stop]
-            diameter = row_diameter(section, own)
+            diameter = row_diameter(section, own, spacing)
             zoom = (section.microns_per_unit if has_scales else None) or (1 if has_one_unit else 1 / spacing)
             corner = own.min(axis=0) - spacing
             size = (own.max(axis=0) + spacing - corner) * zoom

@@ -13,7 +13,7 @@ from littoral.plots.layers import Layers
 from littoral.report import quality
 from littoral.report.audits import audits
 from littoral.report.blobs import Blobs
-from littoral.report.columns import OwnColumns
+from littoral.report.columns import OwnColumns, describes_sections
 from littoral.report.genes import leading_genes, matching
 from littoral.report.maps import Maps
 from littoral.report.tables import Table, Tables
@@ -88,7 +88,7 @@ class Study:
             return
         layers = Layers(fullest, palette, self.verdict.cautions)
         poor = layers.cautions_on("section")
-        of_sections = [name for name in self.columns.shown if _describes_sections(fullest, name)]
+        of_sections = [name for name in self.columns.shown if describes_sections(fullest, name)]
         table = quality.section_table(fullest, depth, self.noun, of_sections)
         table.insert(1, "verdict", table["section"].astype(object).map({name: poor[name].verdict for name in poor}))
         self.sections = self._tables.add("sections", table)
@@ -172,13 +172,7 @@ class Study:
             values, is_own = view.column(name), name in self.columns.shown
             if not is_numeric(values) and values.nunique() > MOST_COLOURS:
                 continue
-            if name in asked or not (is_own and _describes_sections(view, name)):
+            if name in asked or not (is_own and describes_sections(view, name)):
                 (layer,) = layers.of_source(name)
                 self._mapped.add(name)
                 maps.add(f"From the data: {name}" if name in own else layer.name, [layer], source=name, own=is_own)
-
-
-def _describes_sections(view: View, column: str) -> bool:
-    if column not in view.column_names:
-        return False
-    return column in DESIGN_COLUMNS or view.column(column).groupby(view.section_codes).nunique(dropna=False).max() <= 1

@@ -66,7 +66,7 @@ class Regions {
   show(active) {
     this.active = this.inView().includes(active) ? active : null;
     this.writeBar();
-    this.viewer.refresh();
+    this.viewer.refreshRegions();
   }
 
   /** Starts a path if the lasso is on, or else cancels the current one. */
@@ -165,7 +165,7 @@ class Regions {
       this.typedIn = null;
       name.select();
       if (this.inView().includes(region)) this.active = region;
-      this.viewer.refresh();
+      this.viewer.refreshRegions();
     };
     // One Undo takes back a whole name.
     name.oninput = () => {
@@ -173,7 +173,7 @@ class Regions {
       this.change((names) => names.set(region, name.value));
       this.typedIn = name;
       this.enableButtons();
-      this.viewer.refresh();
+      this.viewer.refreshRegions();
     };
     name.onkeydown = (event) => {
       if (event.key === "Enter" && !event.isComposing) name.blur();

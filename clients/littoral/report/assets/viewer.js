@@ -131,10 +131,20 @@ class Viewer {
 
   /** After any change to what is shown. */
   refresh() {
+    this.point(null);
+    for (const pane of this.shownPanes) pane.recolour();
+    this.paint();
+    return this.writeTexts();
+  }
+
+  /** After a change to the regions alone, which leaves the rows as they are painted. */
+  refreshRegions() {
+    this.compose();
+    return this.writeTexts();
+  }
+
+  writeTexts() {
     return busy(this.root, async () => {
-      this.point(null);
-      for (const pane of this.shownPanes) pane.recolour();
-      this.paint();
       this.writeStatus();
       await Promise.all([...this.shownPanes.map((pane) => pane.writeKey()), this.composition.write()]);
     });
