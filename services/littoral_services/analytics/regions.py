@@ -115,7 +115,7 @@ def _by_row(
     }
     borderless = np.unique(scene.sections.codes[(found.bands.codes >= 0) & np.isnan(found.distances)])
     names = mentions("section", (scene.sections.names[code] for code in borderless))
-    band = f"The margin reaches {margin:.4g} ({scene.unit}) to each side of the tumour's border."
+    band = f"The margin reaches {margin:.4g} {scene.unit} to each side of the tumour's border."
     signed = f"In {scene.unit}: negative inside the tumour, and positive outside it."
     charts = [
         Chart("map", "Tumour, margin and stroma", "tumour_band", caption=band),
@@ -138,7 +138,7 @@ def _by_row(
         notes=(f"Tissue that is all tumour or all stroma has no border, and so no distances: {names}.",) * bool(names),
         charts=tuple(charts),
         method=f"The tumour's border was the {threshold:.0%} contour of its Gaussian-smoothed share of the cells. "
-        f"Spots or cells within {margin:.4g} ({scene.unit}) of it, on either side, were margin; deeper ones were core, "
+        f"Spots or cells within {margin:.4g} {scene.unit} of it, on either side, were margin; deeper ones were core, "
         "and the others stroma.",
     )
 
@@ -160,5 +160,5 @@ def _by_hub(scene: Scene, tumour: Array, threshold: float, margin: float) -> Out
             ),
         ),
         method=f"Hubs with over {threshold:.0%} tumour were intratumoral (He et al. 2024). Others were "
-        f"peritumoral if on average within {margin:.4g} ({scene.unit}) of these in their section, and else stromal.",
+        f"peritumoral if on average within {margin:.4g} {scene.unit} of these in their section, and else stromal.",
     )

@@ -123,7 +123,7 @@ def find_signalling(request: messages.FindSignallingRequest, context: Context) -
         charts=(*output.charts, MAPS) if output.charts else (),
         method=f"A ligand had to be raised in its sender and a receptor in its receiver, {expressed}.{spots} Their "
         "product was summed over touching neighbours for membrane-bound ligands, and with Gaussian weights that fall "
-        f"to 1% at {reach:.4g} ({scene.unit}) for secreted ones. The sum's three parts (where the states lie, each "
+        f"to 1% at {reach:.4g} {scene.unit} for secreted ones. The sum's three parts (where the states lie, each "
         "gene near the other state, and the two genes together) were tested, and combined by the method of Simes "
         f"(1986). {CORRECTED_NULL}",
     )
