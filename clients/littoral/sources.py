@@ -15,12 +15,11 @@ from littoral.errors import BadInputError, DamagedError, NotFoundError, explaine
 from littoral.exports.staging import clear_drafts
 from littoral.input_files import holds_data, named_files
 from littoral.readers import MarkerTable, ReadOptions, read_dataset, read_input
-from littoral.readers.files import extension
+from littoral.readers.files import extension, is_r_file
 from littoral.restore import Export, RestoredStep, open_export, restore
 from littoral.restore.embeddings import own_embeddings
 from littoral.result import Result
 from littoral.run_record import RESULT_FILE, RunRecord, read_record
-from littoral.store.dataset import Dataset
 from littoral.store.model_file import read_model
 from littoral.store.output import Output
 from littoral.transport.transfer import Transfers
@@ -82,15 +81,28 @@ def store_reference(transfers: Transfers, source: Any) -> Artifact:
         if error.reason == "STACKED_SECTIONS":
             return store(transfers, "data", source, ReadOptions(section_column="none"))
         path = path_of(source)
-        is_table = isinstance(source, pd.DataFrame) or (path and extension(path) in TABLE_FILES)
-        if error.reason != "UNKNOWN_FORMAT" or not is_table:
-            raise
+        if not _may_be_profiles(path or source, error):
+            if " --" not in error.message:
+                raise
+            remedy = "Options for reading do not reach a reference: give them to `littoral upload`, and pass its id."
+            raise BadInputError(error.reason, f"{error} {remedy}") from error
     from littoral.readers.profiles import read_profiles
 
     with explained():
         artifact = upload(transfers, "data", read_profiles(path or source))
     transfers.note_inputs(artifact.id, files_of(source))
     return artifact
+
+
+def _may_be_profiles(source: Any, error: BadInputError) -> bool:
+    if not isinstance(source, Path):
+        return isinstance(source, pd.DataFrame)
+    if is_r_file(source) and error.reason == "UNKNOWN_FORMAT":
+        from littoral.readers.r_files import read_tables
+
+        return bool(read_tables(source))
+    is_no_sheet = error.reason == "MISSING_COLUMN" and extension(source) == ".xlsx"  # a workbook is first read as one
+    return is_no_sheet or (error.reason == "UNKNOWN_FORMAT" and extension(source) in TABLE_FILES)
 
 
 def result_in(transfers: Transfers, source: Any, options: ReadOptions = NO_OPTIONS) -> Artifact | None:
@@ -139,7 +151,7 @@ def _read(
 ) -> tuple[BeginUploadRequest, Output]:
     with explained():
         if reads == "data":
-            dataset = source if isinstance(source, Dataset) else read_dataset(source, options)
+            dataset = read_dataset(source, options)
             embeddings = own_embeddings(Export(source), len(dataset.rows), slice(None))
             return BeginUploadRequest(kind="dataset"), Output(dataset=dataset, matrices=embeddings)
         if reads == "model":

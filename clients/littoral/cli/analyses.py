@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from littoral.cli.options import READ_OPTIONS, connected, flag, marker_options, marker_table, read_options
+from littoral.cli.options import READ_OPTIONS, connected, marker_options, marker_table, read_options
 from littoral.cli.outputs import output_options, write_outputs
 from littoral.contracts import FieldSpec, JobSpec
 from littoral.readers import MARKER_KINDS
+from littoral.readers.options import flag
 
 if TYPE_CHECKING:
     from littoral.lab import Lab
@@ -77,8 +78,11 @@ def command_for(job: JobSpec) -> click.Command:
         folder.check()
         if markers:
             arguments[markers] = marker_table(arguments[markers], arguments)
-        if source and (given := arguments["input"]) is not None:
-            reading = {name: arguments[name] for name in READ_OPTIONS}
+        reading = {name: arguments.get(name) for name in READ_OPTIONS}
+        if source and arguments["input"] is None:
+            ReadOptions(**reading).refuse_all_but("An INPUT that is not given")
+        elif source:
+            given = arguments["input"]
             if path_of(given) == folder.path and holds_data(folder.path):
                 # The result beside the data is the one that this run replaces.
                 given, reading = read_dataset(given, ReadOptions(**reading)), {}

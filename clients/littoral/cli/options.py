@@ -12,17 +12,13 @@ import click
 
 from littoral.cli import stop_if_asked
 from littoral.errors import BadInputError
-from littoral.readers.options import MarkerTable, ReadOptions
+from littoral.readers.options import MarkerTable, ReadOptions, flag
 
 if TYPE_CHECKING:
     from littoral.lab import Lab
 
 READ_OPTIONS = [option.name for option in dataclasses.fields(ReadOptions)]
 MARKER_OPTIONS = {f"marker_{option.name}": option for option in dataclasses.fields(MarkerTable)[1:]}
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def read_options() -> list[click.Option]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from littoral.cli.options import connected, flag
+from littoral.cli.options import connected
 from littoral.errors import BadInputError
 from littoral.plots.options import SHAPES, PlotOptions
+from littoral.readers.options import flag
 
 if TYPE_CHECKING:
     from littoral.lab import Lab

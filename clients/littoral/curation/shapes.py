@@ -13,6 +13,7 @@ from littoral.store.pixels import XENIUM_MICRONS_PER_PIXEL, pixel_affine, transf
 
 # Regions are in another frame than the tissue when less of their area than this lies within its extent.
 LEAST_OVERLAP = 0.25
+LEAST_ASSUMED = 0.5  # where the data do not say how their unit relates to the regions', and it is taken to be the same
 
 
 def polygons_of(vertices: pd.DataFrame) -> pd.DataFrame:
@@ -32,9 +33,19 @@ def locate(polygons: pd.DataFrame, positions: Array, section: Section, platform:
         affine = np.eye(2, 3) * scale if scale else _to_positions(unit, section, platform)
         shapes[own] = shapely.transform(shapes[own], lambda points, affine=affine: transformed(points, affine))
     found = _smallest_around(shapes, positions)
-    if (found < 0).all() or (not scale and _overlap(shapes, positions) < LEAST_OVERLAP):
+    is_assumed = not all(_is_known(unit, section, platform) for unit in polygons["unit"].unique())
+    is_astray = is_assumed and not shapely.intersects(shapes, shapely.box(*_extent(positions))).all()
+    is_off = is_astray or _overlap(shapes, positions) < (LEAST_ASSUMED if is_assumed else LEAST_OVERLAP)
+    if (found < 0).all() or (not scale and is_off):
         raise _misplaced(polygons["shape"].to_numpy(), shapes, positions, section)
     return np.asarray(np.append(polygons.index, -1)[found])
+
+
+def _is_known(unit: str, section: Section, platform: str) -> bool:
+    has_frame = bool(section.microns_per_unit or section.image or section.to_pixels)
+    return (
+        bool(section.microns_per_unit) if unit == MICRONS else has_frame and pixel_affine(section, platform) is not None
+    )
 
 
 def _to_positions(unit: str, section: Section, platform: str) -> Array:

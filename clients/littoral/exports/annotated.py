@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import anndata as ad
-import h5py
 import numpy as np
 import pandas as pd
 import zarr
@@ -15,6 +14,7 @@ from scipy import sparse
 from zarr.codecs import BloscCodec
 
 from littoral.exports.contents import CountsChecksum, add_contents
+from littoral.exports.hdf5 import new_hdf5
 from littoral.exports.names import NOT_IN_KEYS, storable
 from littoral.exports.provenance import STATUS, lineage, methods_text
 from littoral.exports.references import references_in
@@ -42,8 +42,7 @@ def to_anndata(view: View) -> ad.AnnData:
 
 
 def write_h5ad(view: View, path: Path) -> None:
-    # With a chunk cache, a full disk is met only as a dataset is closed, where h5py prints the error and carries on.
-    with h5py.File(path, "w", rdcc_nbytes=0) as file:
+    with new_hdf5(path) as file:
         _write(view, file, chunks=(HDF5_CHUNK,))
 
 

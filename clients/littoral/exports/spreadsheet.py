@@ -13,6 +13,9 @@ FORMULA = r"^(\s*[=+@-]|[\t\r])"
 # A lone sign, a signed number and a grid position such as -3x12 compute nothing, and ids do look like this.
 NUMBER = r"[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?"
 HARMLESS = rf"^([+-]|{NUMBER}([x_]{NUMBER})*)$"
+# An id must join. Without brackets, bars, quotes or spaces it can call nothing and reach no other file.
+HARMLESS_ID = rf"{HARMLESS}|^[+-][\w.:#-]*$"
+ID_COLUMNS = ("id", "id_", "original_id", "cell_id", "Barcode")
 # Without quotes, a label such as NA would be read as missing.
 NEEDS_QUOTES = r'[",;\t\r\n]|^(?i:#?n/?a|nan|null|<na>|\\n)$'
 BLOCK_VALUES = 1 << 21
@@ -28,10 +31,17 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
     guarded: list[str] = []
     step = max(1, BLOCK_VALUES // max(1, len(columns)))
     with Path(path).open("wb") as file:
-        header = _text_fields(pa.array([str(name) for name, _ in columns], pa.string()), guarded)
+        header = _text_fields(pa.array([str(name) for name, _ in columns], pa.string()), guarded, HARMLESS)
         file.write(",".join(header.to_pylist()).encode() + b"\n")
         for start in range(0, len(frame) if columns else 0, step):
-            fields = [_fields(pd.Series(values.array[start : start + step]), guarded) for _, values in columns]
+            fields = [
+                _fields(
+                    pd.Series(values.array[start : start + step]),
+                    guarded,
+                    HARMLESS_ID if name in ID_COLUMNS else HARMLESS,
+                )
+                for name, values in columns
+            ]
             lines = pc.binary_join_element_wise(*fields, ",")
             # A blank line would be skipped, and its row lost.
             lines = pc.if_else(pc.equal(lines, ""), '""', lines)
@@ -46,18 +56,18 @@ def write_csv(frame: pd.DataFrame, path: str | Path) -> None:
         )
 
 
-def _fields(values: pd.Series, guarded: list[str]) -> pa.Array:
+def _fields(values: pd.Series, guarded: list[str], harmless: str) -> pa.Array:
     if values.dtype.kind in "iuf":
         return pc.fill_null(pc.cast(pa.array(values), pa.string()), "")
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes, labels = pd.factorize(values, use_na_sentinel=False)
-        return _fields(pd.Series(labels.astype("string")), guarded).take(codes)
+        return _fields(pd.Series(labels.astype("string")), guarded, harmless).take(codes)
     text = pa.array(values.astype("string").to_numpy(dtype=object, na_value=""), pa.string())
-    return _text_fields(text, guarded)
+    return _text_fields(text, guarded, harmless)
 
 
-def _text_fields(text: pa.Array, guarded: list[str]) -> pa.Array:
-    runs = pc.and_not(pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, HARMLESS))
+def _text_fields(text: pa.Array, guarded: list[str], harmless: str) -> pa.Array:
+    runs = pc.and_not(pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, harmless))
     if runs.true_count:
         guarded.append(text.filter(runs)[0].as_py())
         text = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)

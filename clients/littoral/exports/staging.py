@@ -61,7 +61,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise UnavailableError("DISK_FULL", f"There is no room for {path}. Free some and run again.") from error
         raise BadInputError(
             "CANNOT_WRITE", f"{path} cannot be written: {error.strerror or error}. Choose another place."

@@ -23,7 +23,7 @@ from littoral.store.view import View
 # Where a file takes one labelling, it gets the newest of these.
 AREAS = ("zone", "hub", "tumour_region", "annotation")
 MOST_OWN_LABELS = 500
-IMAGED_IN_MICRONS = ("merscope", "codex", "table")
+IMAGED_IN_MICRONS = ("merscope", "codex", "table", "spatial_feature_experiment")
 log = logging.getLogger(__name__)
 
 
@@ -74,10 +74,11 @@ def _in_pixels(view: View, rows: Array) -> Array:
     section, platform = view.dataset.sections[view.section_codes[rows[0]]], view.dataset.platform
     if (affine := pixel_affine(section, platform)) is not None:
         return transformed(view.positions[rows], affine)
-    problem = f"The positions of {section.name} are in µm, and its files do not give the image's pixel size."
-    remedy = "Read the data with --image-scale, the image's pixels in one µm"
-    if platform in IMAGED_IN_MICRONS:
-        raise BadInputError("UNKNOWN_PIXELS", f"{problem} {remedy}; 1 keeps the outlines in µm.")
+    unit = "µm" if section.microns_per_unit == 1 else "mm"
+    problem = f"The positions of {section.name} are in {unit}, and its files do not give the image's pixel size."
+    remedy = f"Read the data with --image-scale, the image's pixels in one {unit}"
+    if platform in IMAGED_IN_MICRONS or unit == "mm":
+        raise BadInputError("UNKNOWN_PIXELS", f"{problem} {remedy}; 1 keeps the outlines in {unit}.")
     log.warning("%s The outlines stay in µm. %s, to get pixels.", problem, remedy)
     return np.asarray(view.positions[rows])
 

@@ -15,6 +15,7 @@ from scipy import sparse
 from littoral.errors import BadInputError
 from littoral.readers import anndata_layout, matrices, values
 from littoral.readers.assemble import Draft, assemble, mismatch, no_counts, section_column
+from littoral.readers.barcodes import with_instruments_ids
 from littoral.readers.features import features_of
 from littoral.readers.files import check_claim, check_limit, optional, reading, some
 from littoral.readers.images import with_images
@@ -151,7 +152,9 @@ def read_anndata(slots: Slots, options: ReadOptions) -> Dataset:
         libraries = anndata_layout.libraries_of(slots.uns("spatial"))
     anndata_layout.place_rows(draft, slots.obsm, libraries, slots.name, options)
     _choose_counts(draft, slots, options)
-    dataset = assemble(draft, options)
+    obeyed = ("layer", "coordinates", "section_column", *["image"] * (draft.positions is not None))
+    dataset = assemble(draft, options.without(*obeyed))
+    dataset = dataset if own else with_instruments_ids(dataset)
     if np.shape(slots.measured) == (len(dataset.genes), len(dataset.sections)):
         dataset = replace(dataset, measured=np.asarray(slots.measured, dtype=bool).T)
     elif dataset.measured is None:
@@ -161,7 +164,7 @@ def read_anndata(slots: Slots, options: ReadOptions) -> Dataset:
         sections = (replace(each, microns_per_unit=scale) for each, scale in zip(dataset.sections, known, strict=True))
         dataset = replace(dataset, sections=tuple(sections))
     dataset, scans = anndata_layout.with_scales(dataset, libraries)
-    return with_images(dataset, scans, options)
+    return with_images(dataset, scans, options, may_swap=not options.coordinates)
 
 
 def _without_stray_spaces(column: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Where an AnnData's rows lie: coordinates, sections, scales and images."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from littoral.errors import BadInputError
-from littoral.readers import scales
+from littoral.readers import axes, scales
 from littoral.readers.assemble import Draft, coordinates
-from littoral.readers.files import some
+from littoral.readers.files import is_r_file, some
 from littoral.readers.images import Scan, scans_of
 from littoral.readers.legacy_st import DIAMETER, PITCH, array_positions
 from littoral.readers.options import ReadOptions
-from littoral.readers.sections import SECTION_COLUMNS, are_side_by_side, find_sections
-from littoral.readers.tables import column_key, find_column, numbers_of
+from littoral.readers.sections import SECTION_COLUMNS, are_depths, are_side_by_side, find_sections
+from littoral.readers.tables import find_column, numbers_of
 from littoral.readers.visium import is_in_tissue, usable_factors
 from littoral.store.dataset import BLANK_IMAGE, Array, Dataset, Section
 
@@ -23,24 +24,7 @@ from littoral.store.dataset import BLANK_IMAGE, Array, Dataset, Section
 _GLOBAL_KEYS = ("global", "spatial_fov")
 _GLOBAL_COLUMNS = ("CenterX_global_px", "CenterY_global_px")
 _KEYS = ("spatial", "X_spatial", "spatial_coords", "coords", "coordinates", "X_xy", "xy", "X_coords", "spatial3d")
-COORDINATE_COLUMNS = (
-    _GLOBAL_COLUMNS,
-    ("x_centroid", "y_centroid"),
-    ("center_x", "center_y"),
-    ("centroid_x", "centroid_y"),
-    ("pxl_col_in_fullres", "pxl_row_in_fullres"),
-    ("imagecol", "imagerow"),
-    ("pixel_x", "pixel_y"),
-    ("x_pixel", "y_pixel"),
-    ("spatial_x", "spatial_y"),
-    ("x_coord", "y_coord"),
-    ("coord_x", "coord_y"),
-    ("x_position", "y_position"),
-    ("x_um", "y_um"),
-    ("x", "y"),
-    ("spatial1", "spatial2"),
-)
-_GRID_COLUMNS = (("array_row", "array_col"), ("row", "col", "imagerow"))  # the second is Seurat's
+_HD_BIN = re.compile(r"s_(\d{3})um_(\d+)_(\d+)")
 MOST_PLANES = 200
 
 
@@ -48,14 +32,6 @@ def libraries_of(stored: Any) -> dict[str, Any]:
     if not isinstance(stored, Mapping):
         return {}
     return {str(name): library for name, library in stored.items() if isinstance(library, Mapping)}
-
-
-def coordinate_columns(table: pd.DataFrame, options: ReadOptions) -> list[Any] | None:
-    pairs = [tuple(options.coordinates.split(","))] if options.coordinates else COORDINATE_COLUMNS
-    keys = set(map(column_key, table.columns))
-    present = (pair for pair in pairs if len(pair) == 2 and column_key(pair[0]) in keys)
-    found = ([find_column(table.columns, [name]) for name in pair] for pair in present)
-    return next((pair for pair in found if None not in pair), None)
 
 
 def place_rows(
@@ -67,7 +43,9 @@ def place_rows(
     if {"x_centroid", "transcript_counts"} <= set(rows) or {"cell_area", "control_probe_counts"} <= set(rows):
         draft.platform = "xenium"
     if draft.platform in ("xenium", "merscope") and draft.positions is not None:
-        draft.section = Section("", _microns_of_cells(draft.positions, rows))
+        draft.section = Section("", draft.section.microns_per_unit or _microns_of_cells(draft.positions, rows))
+    if draft.platform in ("xenium", "spatial_feature_experiment") and not options.coordinates:
+        _restore_y(draft)
     draft.section = replace(draft.section, name=next(iter(libraries)) if len(libraries) == 1 else name)
     # Each library has its own frame of coordinates, so no section may span two.
     libraries_column = _libraries_column(rows, libraries)
@@ -76,7 +54,12 @@ def place_rows(
         and "section" in rows
         and (rows.groupby("section", observed=True)[libraries_column].nunique() > 1).any()
     )
-    if planes is not None and not options.section_column and find_column(rows.columns, SECTION_COLUMNS) is None:
+    if (
+        planes is not None
+        and not options.section_column
+        and find_column(rows.columns, SECTION_COLUMNS) is None
+        and not are_depths(np.asarray(draft.positions), planes)
+    ):
         draft.section_labels, notes = planes, ["Each value of the third coordinate is a section."]
     else:
         first = ["section"] * (not is_spanned) + [libraries_column] * bool(libraries_column)
@@ -86,6 +69,17 @@ def place_rows(
         rows["in_tissue"] = is_in_tissue(rows["in_tissue"])
     if "section" in rows and getattr(draft.section_labels, "name", None) != "section":
         rows["original_section"] = rows["section"]
+
+
+def _restore_y(draft: Draft) -> None:
+    """SpatialFeatureExperiment negates y to draw it upwards. Viewers and drawn regions use the instrument's."""
+    if draft.positions is not None and (draft.positions[:, 1] < 0).any() and not (draft.positions[:, 1] > 0).any():
+        draft.positions = draft.positions * [1, -1]
+        if draft.boundaries is not None:
+            draft.boundaries = replace(
+                draft.boundaries, vertices=draft.boundaries.vertices * np.array([1, -1], np.float32)
+            )
+        draft.notes.append("Every y was negative. They were negated, to match the instrument's frame.")
 
 
 def _microns_of_cells(positions: Array, rows: pd.DataFrame) -> float | None:
@@ -110,45 +104,56 @@ def _libraries_column(rows: pd.DataFrame, libraries: dict[str, Any]) -> str:
 
 
 def _find_positions(draft: Draft, obsm: Mapping[str, Callable[[], Any]], options: ReadOptions) -> Array | None:
-    """Returns each row's plane, where a third coordinate stacks a few of them."""
-    rows = draft.rows
-    columns = coordinate_columns(rows, options)
+    """Returns each row's plane, where a third coordinate has a few values."""
+    rows, planes = draft.rows, None
+    columns, indices = axes.coordinate_columns(rows.columns, options.coordinates), axes.visium_indices(rows)
     keys = (*_GLOBAL_KEYS, *(() if columns == list(_GLOBAL_COLUMNS) else _KEYS))
     key = find_column(obsm, [options.coordinates] if options.coordinates else keys)
+    is_r = is_r_file(draft.source)
     if key is not None:
-        table = pd.DataFrame(obsm[key]())
+        table, origin = pd.DataFrame(obsm[key]()), f"the object's {key!r}" if is_r else f"obsm[{key!r}]"
         if table.shape[1] < 2 or len(table) != len(rows):
-            raise BadInputError("BAD_COORDINATES", f"obsm[{key!r}] of {draft.source} needs x and y for every row.")
-        draft.positions = coordinates(
-            table, coordinate_columns(table, ReadOptions()) or table.columns[:2], draft.source
-        )
-        draft.notes.append(f"Coordinates are from obsm[{key!r}].")
+            raise BadInputError("BAD_COORDINATES", f"In {draft.source}, {origin} needs x and y for every row.")
+        named = axes.coordinate_columns(table.columns)
+        draft.positions = coordinates(table, named or table.columns[:2], draft.source)
+        if columns and not named and np.array_equal(draft.positions[:, ::-1], axes.numbers(rows, columns), True):
+            draft.positions, origin = draft.positions[:, ::-1], f"{origin}, which has {columns[1]!r} first"
         depth = numbers_of(table.iloc[:, 2]) if table.shape[1] == 3 else None
         if depth is not None and 1 < depth.nunique() <= min(MOST_PLANES, len(rows) // 20):
-            return np.asarray(depth)
+            planes = np.asarray(depth)
+        columns = named
     elif columns:
         draft.positions = coordinates(rows, columns, draft.source)
-        draft.notes.append(f"Coordinates are from the columns {columns[0]!r} and {columns[1]!r}.")
+        origin = f"the columns {columns[0]!r} and {columns[1]!r}"
     elif options.coordinates:
         raise BadInputError(
             "BAD_COORDINATES",
-            f"{draft.source} has no coordinates {options.coordinates!r}. "
-            f"Name a key of obsm ({some(obsm) or 'it has none'}) or two columns as X,Y.",
+            f"{draft.source} has no coordinates {options.coordinates!r}. Name two of its columns as X,Y "
+            f"({some(rows.select_dtypes('number')) or 'none'}), or one of its matrices ({some(obsm) or 'none'}).",
         )
-    elif (grid := _visium_grid(rows)) is not None:
-        draft.positions, draft.section = grid, Section("", 1.0, 55.0)
-        draft.notes.append("Coordinates are from the Visium grid in array_row and array_col.")
+    elif indices is not None:
+        draft.positions, origin = indices, "the columns of array indices"
     else:
-        draft.notes.append("No coordinates were found in obsm or obs. If it has some, name them with --coordinates.")
-    return None
-
-
-def _visium_grid(rows: pd.DataFrame) -> Array | None:
-    names = next((pair for pair in _GRID_COLUMNS if {*pair} <= set(rows)), None)
-    if names is None:
+        draft.notes.append("No coordinates were found. If it has some, name their columns with --coordinates.")
         return None
-    row, column = (numbers_of(rows[name]).to_numpy() for name in names[:2])
-    return scales.visium_microns(row, column) if ((row + column) % 2 == 0).all() else None
+    draft.section = Section("", axes.unit_of(columns[0]) if columns else None)
+    draft.notes.append(f"Coordinates are from {origin}.")
+    place_array_indices(draft, options)
+    return planes
+
+
+def place_array_indices(draft: Draft, options: ReadOptions) -> None:
+    """Visium's columns step by two, so its indices are no distances."""
+    indices, positions = axes.visium_indices(draft.rows), np.asarray(draft.positions)
+    if indices is not None and any(np.array_equal(indices, each) for each in (positions, positions[:, ::-1])):
+        if options.microns_per_unit or options.spot_diameter:
+            raise BadInputError(
+                "BAD_OPTION",
+                f"The coordinates of {draft.source} are indices of Visium's array, whose scale is known. Leave out "
+                "--microns-per-unit and --spot-diameter.",
+            )
+        draft.positions, draft.section = scales.visium_microns(*indices.T), Section("", 1.0, scales.VISIUM_DIAMETER)
+        draft.notes.append("The coordinates are indices of Visium's array, and were turned into µm.")
 
 
 def with_scales(dataset: Dataset, libraries: dict[str, Any]) -> tuple[Dataset, dict[str, list[Scan]]]:
@@ -156,7 +161,8 @@ def with_scales(dataset: Dataset, libraries: dict[str, Any]) -> tuple[Dataset, d
     if dataset.positions is None:
         return dataset, {}
     sections, scans, platform = [], {}, dataset.platform
-    grid, legacy = _visium_grid(dataset.rows), _legacy_grid(dataset.rows.index)
+    indices, legacy = axes.visium_indices(dataset.rows), _legacy_grid(dataset.rows.index)
+    grid = None if indices is None else scales.visium_microns(*indices.T)
     codes = dataset.rows["section"].cat.codes.to_numpy()
     for at, (section, library) in enumerate(
         zip(dataset.sections, _libraries_by_section(dataset, libraries), strict=True)
@@ -164,9 +170,15 @@ def with_scales(dataset: Dataset, libraries: dict[str, Any]) -> tuple[Dataset, d
         factors = usable_factors(dict(library.get("scalefactors", {})))
         microns, diameter = factors.get("microns_per_pixel"), factors.get("spot_diameter_fullres")
         microns = usable_factors(dict(library.get("metadata", {}))).get("microns_per_unit", microns)
-        known = grid if grid is not None else legacy
-        if not microns and (known is not None or (diameter and not section.microns_per_unit)):
-            own = dataset.positions[codes == at]
+        known, rows = grid if grid is not None else legacy, np.flatnonzero(codes == at)
+        probes = rows[:: 1 + len(rows) // 1000]
+        if (bins := _hd_bins(dataset.rows.index[probes])) is not None:
+            side, places = bins
+            by_pitch = scales.microns_from_grid(dataset.positions[probes], side * places, exact=True)
+            platform, microns = "visium_hd", microns or (by_pitch and round(by_pitch, 6))
+            diameter = side / microns if microns else diameter
+        elif not microns and (known is not None or (diameter and not section.microns_per_unit)):
+            own = dataset.positions[rows]
             microns = (
                 scales.microns_from_pitch(own) if known is None else scales.microns_from_grid(own, known[codes == at])
             )
@@ -177,6 +189,7 @@ def with_scales(dataset: Dataset, libraries: dict[str, Any]) -> tuple[Dataset, d
                     else ("visium", scales.VISIUM_DIAMETER)
                 )
                 diameter = diameter if diameter and 0.7 < diameter * microns / width < 1.4 else width / microns
+        microns = microns or axes.microns_by_columns(dataset.positions[probes], dataset.rows.iloc[probes])
         microns, diameter = section.microns_per_unit or microns, section.spot_diameter or diameter
         sections.append(replace(section, microns_per_unit=microns, spot_diameter=diameter))
         images = {size: image for size, image in library.get("images", {}).items() if np.ndim(image) in (2, 3)}
@@ -200,6 +213,13 @@ def _libraries_by_section(dataset: Dataset, libraries: dict[str, Any]) -> list[A
     ):
         return [*libraries.values()] * len(found)
     return found
+
+
+def _hd_bins(ids: pd.Index) -> tuple[int, Array] | None:
+    """Visium HD's ids give the bin's side in µm, its row and its column."""
+    found = [match.groups() for match in map(_HD_BIN.search, ids) if match]
+    numbers = np.array(found, int)
+    return (int(numbers[0, 0]), numbers[:, 1:]) if len(found) == len(ids) > 0 else None
 
 
 def _legacy_grid(ids: pd.Index) -> Array | None:

@@ -12,8 +12,10 @@ from scipy import sparse
 from littoral.errors import BadInputError
 from littoral.readers import matrices, values
 from littoral.readers.features import STAIN, split_features
-from littoral.readers.files import check_limit, some
-from littoral.readers.options import ReadOptions
+from littoral.readers.files import check_limit, is_r_file, some
+from littoral.readers.images import with_images
+from littoral.readers.options import ABOUT_POSITIONS, FOR_EVERY_LAYOUT, ReadOptions, flag
+from littoral.readers.sections import find_sections
 from littoral.readers.tables import find_column, numbers_of
 from littoral.store.dataset import Array, Boundaries, Dataset, RowSlices, Section, Sparse
 
@@ -44,6 +46,10 @@ def assemble(draft: Draft, options: ReadOptions) -> Dataset:
     shape = matrices.check_shape(draft.counts.shape, draft.source)
     if shape != (len(draft.rows), len(draft.features)):
         raise mismatch(draft.source, shape, len(draft.rows), len(draft.features))
+    _refuse_unheeded(draft, options)
+    if options.section_column:
+        draft.section_labels, notes = find_sections(draft.rows, None, options, draft.source)
+        draft.notes += notes
     rows = draft.rows.copy()
     rows["section"] = sections = section_column(draft)
     if draft.section_labels is not None and (unnamed := pd.isna(draft.section_labels).sum()):
@@ -72,7 +78,7 @@ def assemble(draft: Draft, options: ReadOptions) -> Dataset:
         spot_diameter=options.spot_diameter or draft.section.spot_diameter,
         to_pixels=scaling(options.image_scale) if options.image_scale else draft.section.to_pixels,
     )
-    return Dataset(
+    dataset = Dataset(
         matrices.each_block(counts, partial(_checked, draft.source, are_counts, must_be_whole)),
         with_unique_ids(rows, draft.notes, draft.source, is_spatial=draft.positions is not None),
         genes,
@@ -81,10 +87,39 @@ def assemble(draft: Draft, options: ReadOptions) -> Dataset:
         platform=draft.platform,
         values="counts" if are_counts else "intensities",
         measured=measured,
-        boundaries=draft.boundaries,
+        boundaries=None if options.skip_images else _fitting_outlines(draft),
         notes=tuple(draft.notes),
         set_aside=draft.set_aside,
     )
+    return with_images(dataset, {}, options)
+
+
+def _refuse_unheeded(draft: Draft, options: ReadOptions) -> None:
+    """Visium HD's ids show that the rows are the bins or the cells that were asked for."""
+    ids = draft.rows.index[[0, -1]].astype(str)
+    marks = {"bin_size": f"s_{options.bin_size or 0:03.0f}um_", "segmented": "cellid_"}
+    met = [name for name, mark in marks.items() if mark in ids[0] and mark in ids[-1]]
+    options.refuse_all_but(draft.source, *FOR_EVERY_LAYOUT, *met)
+    if draft.positions is None and (name := next((each for each in options.given() if each in ABOUT_POSITIONS), None)):
+        raise BadInputError(
+            "BAD_OPTION",
+            f"No coordinates were found in {draft.source}, so {flag(name)} has nothing to describe. Leave it out, or "
+            "name them with --coordinates.",
+        )
+
+
+def _fitting_outlines(draft: Draft) -> Boundaries | None:
+    """Outlines in another frame than the positions would be drawn, and measured, in the wrong place."""
+    if draft.boundaries is None or draft.positions is None:
+        return None
+    vertices, offsets = draft.boundaries.vertices, draft.boundaries.offsets
+    drawn = np.flatnonzero((np.diff(offsets) > 2) & np.isfinite(draft.positions).all(axis=1))
+    rings = (vertices[offsets[row] : offsets[row + 1]] - draft.positions[row] for row in drawn[:: 1 + len(drawn) // 99])
+    is_near = [np.abs(ring.mean(axis=0)).max() <= np.ptp(ring, axis=0).max() for ring in rings]
+    if 2 * sum(is_near) >= len(is_near):
+        return draft.boundaries
+    draft.notes.append("Read without cell outlines: they do not lie around the cells' positions.")
+    return None
 
 
 def mismatch(source: object, shape: Sequence[int], ids: int, names: int) -> BadInputError:
@@ -136,10 +171,11 @@ def _are_counts(draft: Draft, judged: values.Judgement, options: ReadOptions) ->
 
 
 def no_counts(source: object, found: str) -> BadInputError:
+    place = "in R, as the layer or assay counts" if is_r_file(source) else "in AnnData, in X or in layers['counts']"
     return BadInputError(
         "NO_COUNTS",
-        f"{source} has no raw counts: {found}. The models need counts: save them before normalising (in AnnData, in X "
-        "or in layers['counts']). If they are counts or protein intensities, say which with --values.",
+        f"{source} has no raw counts: {found}. The models need counts: save them before normalising ({place}). If they "
+        "are counts or protein intensities, say which with --values.",
     )
 
 
@@ -188,7 +224,8 @@ def with_unique_ids(rows: pd.DataFrame, notes: list[str], source: object, *, is_
         repeat = pd.Series(joined).groupby(joined.to_numpy()).cumcount().to_numpy()
         joined = joined.where(repeat == 0, joined + "#" + (repeat + 1).astype(str))
     notes.append(f"Ids repeat, so they were made unique (such as {joined[-1]}); the column original_id keeps them.")
-    return rows.assign(original_id=rows.get("original_id", ids.to_numpy())).set_axis(joined)
+    known = rows["original_id"].to_numpy(object) if "original_id" in rows else ids
+    return rows.assign(original_id=np.where(pd.isna(known), ids, known)).set_axis(joined)
 
 
 def join(ids: Iterable[str], table: pd.DataFrame, matrix: object, source: object) -> pd.DataFrame:

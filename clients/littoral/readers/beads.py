@@ -14,7 +14,7 @@ from littoral.readers import tenx
 from littoral.readers.assemble import Draft, assemble, coordinates, join
 from littoral.readers.files import Bundle, check_limit, reading
 from littoral.readers.large_text import Head, read_body, read_columns, read_head, read_matrix
-from littoral.readers.options import ReadOptions
+from littoral.readers.options import FOR_EVERY_LAYOUT, ReadOptions
 from littoral.readers.tables import find_column
 from littoral.store.dataset import Array, Dataset, Section
 
@@ -22,10 +22,11 @@ SLIDESEQ = ("MappedDGEForR.csv", "digital_expression.txt")
 CURIO = ("MoleculesPerMatchedBead.mtx",)
 _LOCATIONS = ("BeadLocationsForR.csv", "MatchedBeadLocation.csv", "bead_locations.csv", "locations.csv")
 _GEM_COUNTS = ("MIDCount", "MIDCounts", "UMICount", "UMICounts")
+_GEM_CELLS = ("CellID", "label")
 DEFAULT_BIN = 50
 # The beads' pitch in nm, by the start of the chip's serial number, as in STOmics' geftools. The longest match counts.
 _PITCHES = {
-    500: "SS2 FP2 A B C D",
+    500: "SS2 FP2 A B C D Y",
     600: "SS1 FP1",
     700: "DP40 E1 G1",
     715: "DP84 SS84 F3 K2 P1 S2 U V W X",
@@ -33,11 +34,12 @@ _PITCHES = {
     850: "DP8",
     900: "CL1 N1 S1",
 }
-_SERIAL = re.compile(r"(?<![A-Za-z\d])(?:[A-Z]{2}\d{8,}[A-Z]*|[A-D]\d{5}[A-Z]\d)")
+_SERIAL = re.compile(r"(?<![A-Za-z\d])(?:[A-Z]{2}\d{8,}[A-Z]*|[A-DY]\d{5}[A-Z]\d)")
 
 
 def read_slideseq(bundle: Bundle, options: ReadOptions) -> Dataset:
     path = bundle.need("the count matrix", *SLIDESEQ, *CURIO)
+    options.refuse_all_but(path, *FOR_EVERY_LAYOUT)  # before minutes of reading
     if ".mtx" in path.suffixes:
         draft = tenx.read_market(path, bundle, "slideseq")
     else:
@@ -65,6 +67,8 @@ def read_gem(path: Path, options: ReadOptions) -> Dataset:
     head = read_head(path)
     if not is_gem(head):
         raise BadInputError("MISSING_COLUMN", f"{path} needs the columns geneID, x, y and MIDCount.")
+    options = options.without("segmented") if find_column(head.columns, _GEM_CELLS) else options
+    options.refuse_all_but(path, *FOR_EVERY_LAYOUT, "bin_size")
     stated = dict(row[0].lstrip("# ").split("=", 1) for row in head.above if "=" in row[0])
     with reading(path, "a Stereo-seq GEM file"):
         features, columns = _gem_columns(path, head)
@@ -92,7 +96,7 @@ def read_gem(path: Path, options: ReadOptions) -> Dataset:
     section = Section(path.name.split(".")[0], microns, diameter)
     draft = Draft(path, "stereoseq", counts, pd.DataFrame(index=ids), features, positions + offset, section)
     draft.notes, draft.set_aside, draft.origin = notes, aside, path.name
-    return assemble(draft, options)
+    return assemble(draft, options.without("bin_size"))
 
 
 def _bead_microns(stated: dict[str, str], path: Path) -> float | None:
@@ -104,7 +108,7 @@ def _bead_microns(stated: dict[str, str], path: Path) -> float | None:
 
 
 def _gem_columns(path: Path, head: Head) -> tuple[pd.DataFrame, dict[str, Array]]:
-    names = {"x": ["x"], "y": ["y"], "count": _GEM_COUNTS, "cell": ["CellID", "label"]}
+    names = {"x": ["x"], "y": ["y"], "count": _GEM_COUNTS, "cell": _GEM_CELLS}
     numbers = {role: column for role, each in names.items() if (column := find_column(head.columns, each))}
     texts = [column for name in ("geneID", "geneName") if (column := find_column(head.columns, [name]))]
     parts: dict[str, list[Any]] = {role: [] for role in (*texts, *numbers)}

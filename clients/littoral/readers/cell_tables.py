@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from littoral.errors import BadInputError
-from littoral.readers.anndata_layout import COORDINATE_COLUMNS, coordinate_columns
+from littoral.readers.anndata_layout import place_array_indices
 from littoral.readers.assemble import Draft, assemble, coordinates, section_column
+from littoral.readers.axes import coordinate_columns, is_coordinate, microns_by_columns, unit_of
 from littoral.readers.features import CONTROL_NAME, STAIN
 from littoral.readers.files import some
 from littoral.readers.large_text import Head, read_dense, read_head
@@ -20,9 +21,35 @@ from littoral.readers.sections import SECTION_COLUMNS, find_sections
 from littoral.readers.tables import NUMBER, column_key, find_column, need_column
 from littoral.store.dataset import Array, Dataset, Section, Sparse
 
-KNOWN_COLUMNS = [name for pair in COORDINATE_COLUMNS for name in pair]
+KNOWN_COLUMNS = [
+    shape.format(axis)
+    for shape in (
+        "{}",
+        "{}_centroid",
+        "center_{}",
+        "centroid_{}",
+        "pixel_{}",
+        "{}_coord",
+        "{}_um",
+        "Center{}_global_px",
+    )
+    for axis in "xy"
+]  # they mark the header
 FEWEST_ROWS, JUDGED_VALUES = 20, 2**20
 _IDS = ("cell_id", "Object ID", "id", "barcode", "cell", "label", "")
+_GENE_COLUMNS = (
+    "gene",
+    "genes",
+    "target",
+    "target_name",
+    "feature_name",
+    "feature",
+    "gene_name",
+    "geneID",
+    "gene_symbol",
+)
+MOST_TRAITS = 8  # columns of numbers that describe a molecule, such as its quality and its distance from a nucleus
+_ID = re.compile(r"[_. ](id|ID|Id)([_. ]|$)|[a-z]ID$")
 _AKOYA = re.compile(r"cyc_?\d+_ch_?\d+:(.+)|(.+):cyc_?\d+_ch_?\d+", re.IGNORECASE)
 _QUPATH = [
     re.compile(rf"{part}: (.+?):? mean|(.+): {part}: mean|(.+) mean \({part}\)", re.IGNORECASE)
@@ -31,7 +58,7 @@ _QUPATH = [
 _MASK = re.compile(r"_(cell|cellRing|nuclei|nucleiRing|cyto|cytoRing)(Mask)?$")
 _WORDS = r"[a-z][a-z\d]*|.*[a-z]{3}[_ ].*|.*[_ ][a-z]{3}.*"
 _METADATA = re.compile(
-    r"[xyz](tile|min|max|centroid|coord|position)?|tile.*|unnamed\d+|index|row|col(umn)?|age|sex|size|extent|roi|intissue"
+    r"[xyz]tile|tile.*|unnamed\d+|index|(array|image|pxl)?(row|col(umn)?)(infullres)?|anisotropy|age|sex|size|extent|roi|intissue"
     r"|(fov|core|region|group|batch|image|field|class|label|cell|plate|run)(id|number|type)?|n(count|feature|genes|umi).*"
     r"|.*(area|axislength|perimeter|diameter|orientation|centroid|volume|eccentricity|solidity|circularity|cluster"
     r"|leiden|louvain|patient|donor|sample|section|slide|total|counts|score|percent|umap|tsne).*"
@@ -45,22 +72,32 @@ def _plain_names(columns: list[str]) -> list[str]:
 
 
 def has_cells(head: Head, options: ReadOptions) -> bool:
-    return coordinate_columns(pd.DataFrame(columns=_plain_names(head.outer_columns)), options) is not None
+    return coordinate_columns(_plain_names(head.outer_columns), options.coordinates) is not None
 
 
 def read_cell_table(path: Path, options: ReadOptions) -> Dataset:
     stated = read_head(path, KNOWN_COLUMNS)
     head = replace(stated, columns=_plain_names(stated.columns))
     names = pd.DataFrame(columns=list(dict.fromkeys(head.columns)))
-    axes, id_column = coordinate_columns(names, options) or [], find_column(head.columns, _IDS)
+    axes, id_column = coordinate_columns(head.columns, options.coordinates) or [], find_column(head.columns, _IDS)
     texts = [id_column, *(find_column(names, [name]) for name in (*SECTION_COLUMNS, options.section_column or "image"))]
     named = [need_column(names, [name], path) for name in (options.metadata or "").split(",") if name]
     channels, is_instrument = _channels(head, {*axes, *texts, *named})
+    gene = find_column([name for name in names if name not in named], _GENE_COLUMNS)
+    if gene is not None and len(channels) <= MOST_TRAITS:
+        raise BadInputError(
+            "NOT_CELLS",
+            f"{path} has a row for each transcript or gene (in the column {gene!r}), not for each cell. Give the "
+            "instrument's folder, or a table with a row for each cell and a column for each gene.",
+        )
     rows, counts = read_dense(path, head, list(channels), texts)
     numeric = rows.select_dtypes("number").dropna(axis=1, how="all")  # some may have been empty at the top
     if len(more := _channels(head, {*axes, *texts, *named}, numeric)[0]) > len(channels):
         channels, (rows, counts) = more, read_dense(path, head, list(more), texts)
-    rows, features = rows.loc[:, [":" not in name for name in rows]], np.array(list(channels.values()), object)
+    rows, features = (
+        rows.loc[:, [":" not in name or name in (*named, *axes, *texts) for name in rows]],
+        np.array(list(channels.values()), object),
+    )
     draft = Draft(path, "codex", counts, rows, pd.DataFrame(), origin=path.name, are_intensities=is_instrument)
     if len(features) and not is_instrument and (is_odd := _are_no_genes(counts, features, rows)).any():
         rows = rows.assign(**dict(zip(features[is_odd], counts[:, is_odd].toarray().T, strict=True)))
@@ -69,7 +106,11 @@ def read_cell_table(path: Path, options: ReadOptions) -> Dataset:
         )
         counts, features = counts[:, ~is_odd], features[~is_odd]
     if not len(features):
-        raise BadInputError("NO_GENES", f"{path} has positions but no columns of markers or genes.")
+        raise BadInputError(
+            "NO_GENES",
+            f"{path} has positions but no columns of markers or genes, as outlines and cells' metadata do. Give the "
+            "instrument's folder, or a table with a column for each gene.",
+        )
     for name in rows.columns.intersection(texts):
         rows[name] = [text.removesuffix(".0") or None for text in rows[name].tolist()]  # Akoya writes ids as floats
     if id_column is not None and rows[id_column].isna().any():
@@ -77,17 +118,20 @@ def read_cell_table(path: Path, options: ReadOptions) -> Dataset:
     rows = rows.set_axis((rows.index + 1).astype(str)) if id_column is None else rows.set_index(id_column)
     draft.rows, draft.features = rows.drop(columns="", errors="ignore"), pd.DataFrame(index=features)
     draft.positions = coordinates(rows, axes, path)
+    in_microns = any(re.match(r"Centroid X .*m$", name) for name in stated.columns) and axes[0] == "Centroid X"
+    microns = 1.0 if in_microns else unit_of(axes[0]) or microns_by_columns(draft.positions[:1000], rows[:1000])
+    draft.section = Section("", microns)
+    place_array_indices(draft, options)
     usual = ["section", "image", *["region"] * is_instrument]
     labels, notes = find_sections(rows, draft.positions, options, path, usual)
     if labels is not None and (options.section_column or labels.nunique() > 1):
         draft.section_labels, draft.notes = labels, draft.notes + notes
-    in_microns = any(re.match(r"Centroid X .*m$", name) for name in stated.columns)
-    draft.section = Section(path.name.split(".")[0], 1.0 if in_microns else None)
+    draft.section = replace(draft.section, name=path.name.split(".")[0])
     draft.counts = _without_incomplete_cells(counts, draft)
     # Counts are mostly small. Whole numbers that hardly ever are came from a camera.
     is_counted = (counts.data > 2).sum() < 0.85 * np.prod(counts.shape) and not (counts.data[:10_000] % 1 > 0).any()
     draft.are_intensities |= not is_counted
-    dataset = assemble(draft, options)
+    dataset = assemble(draft, options.without("coordinates", "metadata", "section_column"))
     return replace(dataset, platform="table" if dataset.values == "counts" else "codex")
 
 
@@ -95,13 +139,15 @@ def _channels(head: Head, others: set[str], known_numeric: Container[str] = ()) 
     """The place of each measured column with its marker's name, and whether an instrument's naming showed them."""
     for pattern in (_AKOYA, *_QUPATH):
         if matches := {at: match for at, name in enumerate(head.columns) if (match := pattern.fullmatch(name))}:
-            return {at: next(filter(None, match.groups())).strip() for at, match in matches.items()}, True
+            markers = {at: next(filter(None, match.groups())).strip() for at, match in matches.items()}
+            return {at: marker for at, marker in markers.items() if head.columns[at] not in others}, True
     numeric = {}
     for at, name in enumerate(head.columns):
         # One stray word must not turn a marker into an annotation; it is reported when the column is read.
         cells = [row[at] for row in head.rows if at < len(row) and row[at]]
         is_numeric = name in known_numeric or 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
-        if name and name not in others and is_numeric and not _METADATA.fullmatch(column_key(name)):
+        is_metadata = _METADATA.fullmatch(column_key(name)) or is_coordinate(name) or _ID.search(name)
+        if name and name not in others and is_numeric and not is_metadata:
             numeric[at] = name
     masked = {at: name for at, name in numeric.items() if re.search("_cell(Ring)?(Mask)?$", name)}
     return {at: _MASK.sub("", name) for at, name in (masked or numeric).items()}, bool(masked)

@@ -10,6 +10,7 @@ from littoral.errors import BadInputError
 from littoral.readers import matrices
 from littoral.readers.assemble import with_unique_ids
 from littoral.readers.files import check_limit, some
+from littoral.readers.options import ReadOptions
 from littoral.store.dataset import Boundaries, Dataset
 from littoral.store.selection import select_rows
 
@@ -31,6 +32,11 @@ def as_sample(dataset: Dataset, name: str) -> Dataset:
 def only_section(dataset: Dataset, name: str) -> Dataset:
     rows = np.flatnonzero(dataset.rows["section"] == name)
     return select_rows(dataset, rows, matrices.keep_rows(dataset.counts, rows))
+
+
+def refuse_one_image(options: ReadOptions, source: object) -> None:
+    if options.image:
+        raise BadInputError("BAD_IMAGE", f"{source} holds several sections. Give each its image in a sample sheet.")
 
 
 def concatenate(parts: Sequence[Dataset], source: object) -> Dataset:

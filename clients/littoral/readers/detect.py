@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from littoral.errors import BadInputError
 from littoral.readers import beads, cell_tables, cohort, imaging, legacy_st, spatialdata, visium
 from littoral.readers.anndata_files import read_anndata, slots_in_memory, slots_on_disk
-from littoral.readers.files import Bundle, entries, existing, extension, prefix_before, reading, some
+from littoral.readers.files import Bundle, entries, existing, extension, is_r_file, prefix_before, reading, some
 from littoral.readers.large_text import read_head
 from littoral.readers.options import ReadOptions
 from littoral.readers.sample_sheet import is_sample_sheet, read_sample_sheet
@@ -38,7 +38,7 @@ _BUNDLES: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[Bundle, ReadOp
     (visium.CELLS, ("cell_segmentations.geojson",), visium.read_hd_cells),
     ((*visium.RAW, *visium.FILTERED), visium.POSITIONS, _read_ten_x),
 )
-_TEXT, _R_FILES = (".csv", ".tsv", ".txt"), (".rds", ".rda", ".rdata")
+_TEXT = (".csv", ".tsv", ".txt")
 _OTHER_FORMATS = {
     ".qs": "save it from R with saveRDS",
     ".qs2": "save it from R with saveRDS",
@@ -54,8 +54,9 @@ _OTHER_FORMATS = {
 
 
 def read_source(source: Any, options: ReadOptions) -> Dataset:
-    _check_options(options)
+    options.check()
     if isinstance(source, Dataset):
+        options.refuse_all_but("Data that was already read")
         return source
     if hasattr(source, "obs") and hasattr(source, "var"):
         return read_anndata(slots_in_memory(source), options)
@@ -68,16 +69,8 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
         return _read_sample(path, options)
 
 
-def _check_options(options: ReadOptions) -> None:
-    if options.values not in (None, "counts", "intensities"):
-        raise BadInputError("BAD_OPTION", f"--values is {options.values!r}; it must be counts or intensities.")
-    for name in ("microns_per_unit", "spot_diameter", "bin_size", "image_scale"):
-        if (value := getattr(options, name)) is not None and not 0 < value < float("inf"):
-            raise BadInputError("BAD_OPTION", f"--{name.replace('_', '-')} is {value}; it must be above zero.")
-
-
 def _read_sample(path: Path, options: ReadOptions) -> Dataset:
-    _check_options(options)
+    options.check()
     if path.is_dir():
         samples = _samples_in(path, options, tables=False) or _samples_in(path, options, tables=True)
         if not samples and RESULT_FILE in outputs_in(path):
@@ -96,8 +89,7 @@ def _read_sample(path: Path, options: ReadOptions) -> Dataset:
         )
     if len(samples) == 1:
         return next(iter(samples.values()))(options)
-    if options.image:
-        raise BadInputError("BAD_IMAGE", f"{path} holds several sections. Give each its image in a sample sheet.")
+    cohort.refuse_one_image(options, path)
     parts = [cohort.as_sample(read(options), name) for name, read in samples.items()]
     dataset = cohort.concatenate(parts, path)
     is_legacy_study = (path / "ST-cnts").is_dir()
@@ -120,7 +112,7 @@ def _samples_of_file(path: Path, options: ReadOptions) -> dict[str, Reader]:
         endings = (*anchors, *companions, *(imaging.XENIUM_CELLS if anchors is imaging.XENIUM else ()))
         named = [prefix for ending in endings if (prefix := prefix_before(path, ending)) is not None]
         if named and named[0] in (present := _prefixes(path.parent, anchors)):
-            bundle = Bundle(path.parent, named[0], len(present) == 1)
+            bundle = _bundle(path.parent, named[0], present)
             if read is _read_ten_x and extension(path) in (".h5", ".mtx"):
                 return {bundle.name: partial(_read_ten_x, bundle, matrix=path)}
             return {bundle.name: partial(read, bundle)}
@@ -133,7 +125,7 @@ def _samples_of_file(path: Path, options: ReadOptions) -> dict[str, Reader]:
 def _file_reader(path: Path, options: ReadOptions) -> Reader | None:
     if extension(path) == ".h5ad":
         return lambda settings: read_anndata(slots_on_disk(path), settings)
-    if extension(path) in _R_FILES:
+    if is_r_file(path):
         from littoral.readers.r_objects import read_r_file
 
         return partial(read_r_file, path)
@@ -158,6 +150,10 @@ def _prefixes(folder: Path, anchors: tuple[str, ...]) -> list[str]:
     return [prefix for prefix in dict.fromkeys(found) if prefix is not None]
 
 
+def _bundle(folder: Path, prefix: str, prefixes: list[str]) -> Bundle:
+    return Bundle(folder, prefix, len(prefixes) == 1, tuple(each for each in prefixes if each.startswith(f"{prefix}_")))
+
+
 def _samples_in(folder: Path, options: ReadOptions, depth: int = 0, *, tables: bool) -> dict[str, Reader]:
     """Loose text tables count only with `tables`: beside a vendor's output they are annotations."""
     name = Bundle(folder).name
@@ -169,7 +165,7 @@ def _samples_in(folder: Path, options: ReadOptions, depth: int = 0, *, tables: b
         return {name: partial(visium.read_hd, folder)}
     for anchors, _, read in _BUNDLES:
         if prefixes := _prefixes(folder, anchors):
-            bundles = [Bundle(folder, prefix, len(prefixes) == 1) for prefix in prefixes]
+            bundles = [_bundle(folder, prefix, prefixes) for prefix in prefixes]
             return {bundle.name: partial(read, bundle) for bundle in bundles}
     for inner in ("outs", "ST-cnts"):
         if (folder / inner).is_dir():

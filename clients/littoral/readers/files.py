@@ -3,6 +3,7 @@
 import gzip
 import lzma
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -68,6 +69,10 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def is_r_file(source: object) -> bool:
+    return isinstance(source, Path) and extension(source) in (".rds", ".rda", ".rdata")
+
+
 @contextmanager
 def reading(path: object, expected: str, *more: type[Exception]) -> Iterator[None]:
     """Turns whatever a library raises on a bad file into an error that names the file."""
@@ -123,8 +128,13 @@ def entries(folder: Path) -> list[Path]:
 
 
 def prefix_before(path: Path, ending: str) -> str | None:
+    """The sample's part of a file's name. Some GEO deposits put it last, as in GSM1_matrix_A.mtx."""
     name = path.name.removesuffix(".gz")
-    return name[: -len(ending)].rstrip("_-. ") if name.lower().endswith(ending.lower()) else None
+    if name.lower().endswith(ending.lower()):
+        return name[: -len(ending)].rstrip("_-. ")
+    stem, dot, suffix = map(re.escape, ending.partition("."))
+    found = name.startswith("GSM") and dot and re.fullmatch(rf"(?i)(GSM\d+)_{stem}[_.-](.+)\.{suffix}", name)
+    return "_".join(found.groups()) if found else None
 
 
 @dataclass(frozen=True)
@@ -134,6 +144,7 @@ class Bundle:
     folder: Path
     prefix: str = ""
     alone: bool = True
+    longer: tuple[str, ...] = ()  # other samples' prefixes that start with this one
 
     @property
     def name(self) -> str:
@@ -147,7 +158,7 @@ class Bundle:
         for ending in endings:
             named = [(path, prefix) for path in listed if (prefix := prefix_before(path, ending)) is not None]
             own = [path for path, prefix in named if prefix == self.prefix or (not prefix and path.parent in spatial)]
-            near = [path for path, prefix in named if self.alone or prefix.startswith(f"{self.prefix}_")]
+            near = [path for path, prefix in named if self.alone or self._extends(prefix)]
             if own or len(near) == 1:
                 return (own or near)[0]
         return None
@@ -160,6 +171,9 @@ class Bundle:
                 f"{self.folder / self.prefix} lacks {what}: expected {' or '.join(endings)}. Copy the whole output.",
             )
         return path
+
+    def _extends(self, prefix: str) -> bool:
+        return prefix.startswith(f"{self.prefix}_") and not prefix.startswith(self.longer)
 
     def _is_spatial(self, path: Path) -> bool:
         prefix = prefix_before(path, "spatial")

@@ -12,6 +12,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from littoral.errors import BadInputError
+from littoral.readers import image_fit
 from littoral.readers.files import check_claim, check_limit, existing, extension, open_bytes, optional, reading
 from littoral.readers.options import ReadOptions
 from littoral.readers.scales import neighbour_distances
@@ -23,7 +24,6 @@ FEWEST_PIXELS_ACROSS = 2.5
 MOST_PATCHES = 250_000
 BAND_PIXELS = 2**25
 USUAL_SIDES = {"lowres": 600, "hires": 2000}
-MOST_ON_GLASS, GLASS_TOLERANCE = 0.15, 15
 SHARE_INSIDE, SMALLEST_REACH = 0.98, 0.3
 _COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK", "YCbCr")
 
@@ -37,7 +37,7 @@ class Scan:
     full_size: tuple[float, float] | None = None  # of the image that the coordinates refer to
     other_scales: tuple[float, ...] = ()  # it may be another of the run's images, under this one's name
     usual_side: int | None = None  # of the image that `scale` was stated for
-    is_stated: bool = False  # by the user, who has the last word
+    is_stated: bool = False  # by the user, so that pale tissue is not taken for glass
 
 
 def scans_of(images: Mapping[str, Any], factors: Mapping[str, float]) -> list[Scan]:
@@ -51,8 +51,11 @@ def scans_of(images: Mapping[str, Any], factors: Mapping[str, float]) -> list[Sc
     ]
 
 
-def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptions) -> Dataset:
-    """Adds each section's first usable picture. A bad one is a note, unless the user named it."""
+def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptions, may_swap: bool = False) -> Dataset:
+    """Adds each section's first usable picture. A bad one is a note, unless the user named it.
+
+    `may_swap` is for positions whose order of x and y only a convention gives.
+    """
     if options.skip_images or not (options.image or any(own.values())):
         return dataset
     if dataset.positions is None or (options.image and len(dataset.sections) > 1):
@@ -61,24 +64,28 @@ def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptio
         raise BadInputError(
             "BAD_IMAGE", "An image needs one section with coordinates. For several, use a sample sheet."
         )
+    if options.image and dataset.platform in ("xenium", "merscope") and not (options.image_scale or any(own.values())):
+        raise BadInputError(
+            "BAD_IMAGE",
+            f"The positions are in µm, not in the pixels of {options.image}. Align the scan with the instrument's "
+            "frame, and give its pixels in one µm with --image-scale; or leave out --image.",
+        )
     notes, sections, patches = list(dataset.notes), list(dataset.sections), None
     is_tissue = np.broadcast_to(dataset.rows.get("in_tissue", True), len(dataset.rows))
     is_tissue = is_tissue | ~is_tissue.any()
     for at, section in enumerate(sections):
         rows = np.flatnonzero(dataset.rows["section"].cat.codes == at)
-        positions, scans = dataset.positions[rows], own.get(section.name, [])
+        positions, scans = np.asarray(dataset.positions)[rows], own.get(section.name, [])
         diameter = section.spot_diameter
         if options.image and not diameter and len(spacings := neighbour_distances(positions)):
             diameter = float(np.median(spacings))
         tissue = positions[np.isfinite(positions).all(axis=1) & is_tissue[rows]]
-        loaded = _named_scan(options, scans, tissue, diameter) if options.image else None
-        problems: list[str] = []
-        for scan in scans:
-            with optional(problems, "an image"):
-                loaded = loaded or _load(scan, tissue, diameter)
-        notes += problems[:1]
+        loaded, is_swapped = _first_to_fit(options, scans, tissue, diameter, may_swap, notes)
         if loaded is None:
             continue
+        if is_swapped:
+            notes.append(f"The coordinates of {section.name} had y first, as its image shows. They were swapped.")
+            dataset, positions = _swapped(dataset, rows), positions[:, ::-1]
         picture, scale = loaded
         sections[at] = replace(section, image=_drawable(picture, scale))
         if diameter and (reason := _why_no_patches(picture, diameter * scale, len(dataset.rows))):
@@ -92,23 +99,50 @@ def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptio
     return replace(dataset, sections=tuple(sections), patches=patches, notes=tuple(notes))
 
 
-def _named_scan(
-    options: ReadOptions, own: list[Scan], positions: Array, diameter: float | None
-) -> tuple[Pillow.Image, float]:
+def _first_to_fit(
+    options: ReadOptions, own: list[Scan], tissue: Array, diameter: float | None, may_swap: bool, notes: list[str]
+) -> tuple[tuple[Pillow.Image, float] | None, bool]:
+    """Also returns whether it fits only with x and y swapped, which takes a clean fit."""
+    problems: list[BadInputError] = []
+    for scan in [_named_scan(options, own)] if options.image else own:
+        for is_swapped in (False, True) if may_swap else (False,):
+            try:
+                asked = (
+                    (tissue[:, ::-1], diameter, 2 * image_fit.USUAL_ON_GLASS) if is_swapped else (tissue, diameter, 1)
+                )
+                loaded = _load(scan, *asked)
+            except BadInputError as error:
+                problems.append(error)
+            else:
+                if not options.image and scan is not own[0]:
+                    notes.append(f"Read without an image: {problems[0]}")
+                return loaded, is_swapped
+    if options.image:
+        raise problems[0]
+    notes += [f"Read without an image: {error}" for error in problems[:1]]
+    return None, False
+
+
+def _swapped(dataset: Dataset, rows: Array) -> Dataset:
+    is_own = np.isin(np.arange(len(dataset.rows)), rows)[:, None]
+    positions, drawn = np.asarray(dataset.positions), dataset.boundaries
+    if drawn is not None:
+        is_owned = np.repeat(is_own, np.diff(drawn.offsets), axis=0)
+        drawn = replace(drawn, vertices=np.where(is_owned, drawn.vertices[:, ::-1], drawn.vertices))
+    return replace(dataset, positions=np.where(is_own, positions[:, ::-1], positions), boundaries=drawn)
+
+
+def _named_scan(options: ReadOptions, own: list[Scan]) -> Scan:
     path = existing(str(options.image))
     full_size = None
     with optional([], "an image"):
         full_size = tuple(side / own[0].scale for side in _size_of(own[0].source)) if own else None
     if full_size is None:
-        return _load(Scan(path, options.image_scale or 1.0, is_stated=bool(options.image_scale)), positions, diameter)
+        return Scan(path, options.image_scale or 1.0, is_stated=bool(options.image_scale))
     size = _size_of(path)
     for scale in [options.image_scale] if options.image_scale else [1.0, *(scan.scale for scan in own)]:
         if np.allclose(size, np.multiply(full_size, scale), rtol=0.02):
-            return _load(
-                Scan(path, scale, (full_size[0], full_size[1]), is_stated=bool(options.image_scale)),
-                positions,
-                diameter,
-            )
+            return Scan(path, scale, (full_size[0], full_size[1]), is_stated=bool(options.image_scale))
     raise BadInputError(
         "BAD_IMAGE",
         f"The image {path} is {size[0]} × {size[1]} pixels, but the coordinates refer to one of about "
@@ -117,9 +151,9 @@ def _named_scan(
     )
 
 
-def _load(scan: Scan, positions: Array, diameter: float | None) -> tuple[Pillow.Image, float]:
+def _load(scan: Scan, positions: Array, diameter: float | None, most_on_glass: float) -> tuple[Pillow.Image, float]:
     """The picture, shrunk as far as the patches allow, and the scale that puts the spots on its tissue."""
-    name = scan.source if isinstance(scan.source, Path) else "in the AnnData"
+    name = scan.source if isinstance(scan.source, Path) else "within the data"
     size, remedy = _size_of(scan.source), "Supply the scan that the coordinates refer to, or give --image-scale."
     is_usual = max(size) in USUAL_SIDES.values()
     resized = [scan.scale * max(size) / scan.usual_side] if scan.usual_side and is_usual else []
@@ -138,14 +172,12 @@ def _load(scan: Scan, positions: Array, diameter: float | None) -> tuple[Pillow.
         most = min(most, diameter * scan.scale / PATCH_SIDE)
     with reading(name, "a JPEG, PNG or TIFF image"):
         picture, shrunk = _decode(scan.source, max(1, int(most)))
-    glass = _glass(picture)
-    shares = {each: _share_on(glass, positions * each / size) for each in scales}
+    glass = image_fit.glass_of(picture)
+    shares = {each: image_fit.share_on(glass, positions * each / size) for each in scales}
     scale = next(each for each in scales if shares[each] <= min(shares.values()) + 0.05)
-    # Fat is as pale as glass, so a large share counts only where chance, or a turned picture, does as well.
-    turned = (
-        _share_on(np.rot90(side, turn), positions * scale / size) for side in (glass, glass.T) for turn in range(4)
-    )
-    if not scan.is_stated and shares[scale] > max(MOST_ON_GLASS, min(0.9 * glass.mean(), 3 * min(turned))):
+    places = positions * scale / size
+    is_off = not scan.is_stated and image_fit.is_mostly_off(glass, places)
+    if is_off or shares[scale] > most_on_glass or image_fit.fits_elsewhere(glass, places):
         raise BadInputError(
             "BAD_IMAGE",
             f"The image {name} does not fit: {shares[scale]:.0%} of the spots lie on bare glass, as if it were "
@@ -156,22 +188,6 @@ def _load(scan: Scan, positions: Array, diameter: float | None) -> tuple[Pillow.
 
 def _lie_inside(pixels: Array, size: tuple[int, int]) -> bool:
     return bool(((pixels >= 0) & (pixels <= size)).all(axis=1).sum() >= max(1, SHARE_INSIDE * len(pixels)))
-
-
-def _glass(picture: Pillow.Image) -> Array:
-    """Where a small copy of the picture is as bare as its background: bright for H&E, dark for fluorescence."""
-    pixels = np.asarray(picture.reduce(1 + max(picture.size) // 200).convert("RGB"), float)
-    level = pixels.max(axis=2) if np.median(pixels) < 50 else 255 - pixels.min(axis=2)
-    is_bare = level < np.quantile(level, 0.1) + GLASS_TOLERANCE
-    return np.asarray(
-        is_bare & (is_bare.mean() < 0.99) & (np.quantile(level, 0.1) < 128)
-    )  # else all is one or the other
-
-
-def _share_on(mask: Array, places: Array) -> float:
-    """`places` are x and y as shares of the mask's sides."""
-    x, y = np.clip(places * mask.shape[::-1], 0, np.subtract(mask.shape[::-1], 1)).astype(int).T
-    return float(mask[y, x].mean())
 
 
 def _size_of(source: Any) -> tuple[int, int]:

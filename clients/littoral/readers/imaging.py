@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from littoral.errors import BadInputError
 from littoral.readers import matrices, tenx
 from littoral.readers.assemble import Draft, assemble, coordinates, join, outlines, polygon_outlines
+from littoral.readers.axes import microns_by_columns
 from littoral.readers.delimited import read_text
 from littoral.readers.files import Bundle, extension, optional, reading, some
 from littoral.readers.large_text import read_columns, read_head, read_matrix
-from littoral.readers.options import ReadOptions
-from littoral.readers.scales import microns_from_grid
+from littoral.readers.options import FOR_EVERY_LAYOUT, ReadOptions
 from littoral.readers.tables import column_key, find_column, need_column, numbers_of, read_parquet
 from littoral.store.dataset import Boundaries, Dataset, Section
 
@@ -73,6 +73,7 @@ def _xenium_outlines(path: Path, ids: pd.Index) -> Boundaries:
 
 def read_merscope(bundle: Bundle, options: ReadOptions) -> Dataset:
     matrix = bundle.need("the count matrix", *MERSCOPE)
+    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT)  # before minutes of reading
     head = read_head(matrix)
     labels, genes, counts = read_matrix(matrix, head, 2 if head.columns[1:2] == ["cell"] else 1)
     draft = Draft(
@@ -121,6 +122,7 @@ def _mosaic_frame(bundle: Bundle) -> tuple[float, ...] | None:
 
 def read_cosmx(bundle: Bundle, options: ReadOptions) -> Dataset:
     matrix = bundle.need("the count matrix", *COSMX)
+    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT)
     head = read_head(matrix)
     leading = [at for at, name in enumerate(head.columns[:6]) if column_key(name) in ("fov", "cellid", "cell")]
     labels, genes, counts = read_matrix(matrix, head, max(leading, default=0) + 1)
@@ -159,10 +161,8 @@ def _cosmx_pixel(draft: Draft, options: ReadOptions) -> float | None:
     rows = draft.rows
     if (square_microns := find_column(rows.columns, ["Area.um2"])) and "Area" in rows:
         return float(np.sqrt(rows[square_microns].sum() / rows["Area"].sum()))
-    if {"x_slide_mm", "y_slide_mm"} <= set(rows):
-        return microns_from_grid(
-            np.asarray(draft.positions), 1000 * coordinates(rows, ["x_slide_mm", "y_slide_mm"], "")
-        )
+    if microns := microns_by_columns(np.asarray(draft.positions), rows):
+        return microns
     if draft.features.index.str.match("SystemControl").any():  # only the commercial instrument's panels have these
         return COSMX_PIXEL
     if not options.microns_per_unit:

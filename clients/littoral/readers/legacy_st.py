@@ -67,7 +67,8 @@ def read_legacy(path: Path, options: ReadOptions) -> Dataset:
             table = read_table(labelled, ["x", "y", "label"])
             draft.rows["label"] = by_spot(ids, table, labelled)[need_column(table, ["label"], labelled)].to_numpy()
     draft.section = Section(name, microns, DIAMETER / microns)
-    return with_images(assemble(draft, options), {name: scans}, options)
+    dataset = assemble(draft, options.without("image"))
+    return with_images(dataset, {section.name: scans for section in dataset.sections}, options)
 
 
 def _need_positions(ids: Sequence[str], source: object) -> Array:

@@ -32,6 +32,7 @@ JUDGED_COLUMNS = 100
 MAYBE_GENES, LIKELY_GENES = 0.3, 0.5  # likeness
 _EFFECT = r"(?:avg|summary)?\W?_?log2?\W?_?(?:fc|fold\W?_?changes?)|avg_diff"
 _STATISTICS = {"effect": _EFFECT, "score": "scores", "adjusted": r"p_?vals?_adj|p\W?adj|fdr|adj\w*\Wp\Wval\w*"}
+_SCANPY_KEYS = ("names", "logfoldchanges", "scores", "pvals_adj")
 _STATE_WORDS = ("cell|state|population|lineage|subtype|class", "cluster|group|type|set|term|signature|path|label|annot")
 _NO_STATE = "tissue|organ|species|cancer|disease|ontology|description|germlayer|genetype|markers?(re)?source"
 _NEGATIVE_COLUMN = "^(neg|down|absent|exclu)|(neg(ative)?|down)$|genesymbolmore2"  # the last is ScType's
@@ -57,10 +58,15 @@ class MarkerReader:
         columns = [
             Column(name, cells, self.measured) for name, cells in zip(table, table.T.to_numpy().tolist(), strict=True)
         ]
-        if tests := _side_by_side(columns):
+        is_told = self.asked.layout or self.asked.state_column
+        if not is_told and (tests := _side_by_side(columns)):
             return [pair for name, own in tests.items() for pair in self._long(own, name)]
         is_indicator = len(table) and len(columns) > 1 and all(each.is_all("0|1|true|false") for each in columns[1:])
-        if is_indicator and labels_among(columns[:3]) != columns[1:]:
+        if is_indicator and labels_among(columns[:3]) != columns[1:] and not self.asked.state_column:
+            if is_told or self.asked.gene_column or self.asked.tissue:
+                raise self.refusal(
+                    "marks each state's genes with 1, so there is nothing to choose. Leave out --marker options"
+                )
             marked = ((each.name, zip(columns[0].cells, each.cells, strict=True)) for each in columns[1:])
             return [(name, [gene for gene, mark in pairs if mark.lower() in ("1", "true")]) for name, pairs in marked]
         columns = self._without_asides(columns)
@@ -123,6 +129,11 @@ class MarkerReader:
         """Whether each state has one of the "columns" or "rows", or the table is "long", with a column of states."""
         if self.asked.layout not in (None, "columns", "rows"):
             raise BadInputError("BAD_OPTION", f"--marker-layout is {self.asked.layout!r}; it must be columns or rows.")
+        if self.asked.layout and (self.asked.state_column or self.asked.gene_column):
+            raise BadInputError(
+                "BAD_OPTION",
+                "--marker-layout is for a wide table, and the options for columns are for a long one. Give one.",
+            )
         if self.asked.layout or self.asked.state_column or self.asked.gene_column:
             return self.asked.layout or "long"
         if not columns or not columns[0].cells:
@@ -277,8 +288,27 @@ def _statistics(columns: list[Column]) -> dict[str, Column]:
     }
 
 
+def _scanpys_columns(columns: list[Column]) -> dict[str, list[Column]]:
+    """scanpy's tutorial names each column STATE_KEY, with the key cut to its first letters. Rows are by rank."""
+    tests: dict[str, dict[str, Column]] = defaultdict(dict)
+    for each in sorted(columns, key=lambda each: each.name.endswith("_adj")):  # so that it replaces the plain p
+        state, _, start = each.name.removesuffix("_adj").rpartition("_")
+        key = next((key for key in _SCANPY_KEYS if state and start and key.startswith(start)), None)
+        if key and each.is_numeric != (key == "names"):
+            tests[state][key] = replace(each, name=key)
+    if not all(len(own) > 1 and "names" in own for own in tests.values()):
+        return {}
+    for own in tests.values():
+        if set(own) == {"names", "pvals_adj"}:  # past the first that fails come the lowered genes, whose p is as small
+            passes = numbers_of(pd.Series(own["pvals_adj"].cells), any_comma=True).lt(SIGNIFICANCE).cummin()
+            own["scores"] = Column("scores", list(map(str, passes[::-1].cumsum()[::-1])), set())
+    return {state: list(own.values()) for state, own in tests.items()}
+
+
 def _side_by_side(columns: list[Column]) -> dict[str, list[Column]]:
     """Space Ranger, Loupe and scanpy also put each cluster's test in columns of its own."""
+    if tests := _scanpys_columns(columns):
+        return tests
     owners = [match[1] for each in columns if (match := re.fullmatch(rf"(.+?)[ _.:]+(?:{_EFFECT})", each.name, re.I))]
     if len(owners) < 2:
         return {}

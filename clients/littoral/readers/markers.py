@@ -11,9 +11,9 @@ import pandas as pd
 
 from littoral.errors import BadInputError
 from littoral.readers.delimited import read_text
-from littoral.readers.files import check_limit, existing, extension, reading, some
+from littoral.readers.files import check_limit, existing, extension, is_r_file, reading, some
 from littoral.readers.marker_columns import GENES, WORD, split_genes
-from littoral.readers.marker_tables import MarkerReader, Pairs
+from littoral.readers.marker_tables import TOP_GENES, MarkerReader, Pairs
 from littoral.readers.options import MarkerTable
 from littoral.readers.tables import Grid, cell_text, column_key, find_column, frame_grid, padded, read_grids, tidy
 
@@ -36,6 +36,13 @@ def read_markers(given: Any, genes: Iterable[str] = ()) -> pd.DataFrame:
             problem = f"names the state {state!r} twice" if state else f"has genes without a state ({some(names)})"
             raise reader.refusal(f"{problem}. Give each list its own name")
         lists[state] = list(dict.fromkeys(filter(None, names)))
+    if (
+        len(lists) > 1
+        and len(shared := {frozenset(names) for names in lists.values()}) == 1
+        and len(*shared) > TOP_GENES
+    ):
+        lists = {state: names[:TOP_GENES] for state, names in lists.items()}  # scanpy ranks every gene for each
+        reader.notes.append(f"Every state lists the same genes, so each keeps its first {TOP_GENES}.")
     if (empty := [state for state, names in lists.items() if not names]) or not lists:
         what = f"no genes for {some(empty)}" if empty else "no genes"
         raise reader.refusal(f"lists {what}. Give each state a column of marker genes, or remove it")
@@ -61,6 +68,10 @@ def _read(source: Any, reader: MarkerReader) -> Pairs:
     if isinstance(source, Path) and extension(source) == ".json":
         source = json.load(read_text(source))
         source = pd.DataFrame(source) if isinstance(source, list) else dict(source)
+    if is_r_file(source):
+        source = _r_markers(source, reader)
+    if isinstance(source, Mapping) and source and all(isinstance(each, pd.DataFrame) for each in source.values()):
+        return [pair for state, table in source.items() for pair in reader.read(frame_grid(table), str(state))]
     if isinstance(source, pd.DataFrame):
         return reader.read(frame_grid(source))
     if isinstance(source, Path) and extension(source) != ".gmt":
@@ -73,6 +84,38 @@ def _read(source: Any, reader: MarkerReader) -> Pairs:
     if not isinstance(source, Mapping):
         raise BadInputError("BAD_MARKERS", "Markers must be a file, a DataFrame, or a dict of each state's genes.")
     return [(str(state).strip(), _listed(genes, state, reader)) for state, genes in source.items()]
+
+
+def _r_markers(path: Path, reader: MarkerReader) -> Any:
+    """A data frame, or a named list with each state's genes or its test. A workspace may hold other things too."""
+    from littoral.readers.r_files import PARSE_ERRORS, Value, read_objects
+
+    def genes_of(value: Value) -> Any:
+        if value.is_table:
+            return value.table()
+        cells, names = value.column(), value.slot("names").array()
+        return dict(zip(names, cells, strict=True)) if len(names) and cells.dtype.kind == "f" else list(cells)
+
+    def is_markers(value: Value) -> bool:
+        return value.is_table or bool(
+            value.slot("names")
+            and value.entries()
+            and not any(each.entries() and not each.is_table for each in value.entries())
+        )
+
+    with reading(path, "an R object", *PARSE_ERRORS):
+        objects = read_objects(path)
+        found = {name: value for name, value in objects.items() if is_markers(value)}
+        if len(found) != 1:
+            problem = f"could have its markers in {some(found)}" if found else "holds no named list and no data frame"
+            raise reader.refusal(f"{problem}. Save one list of each state's genes, named by state, with saveRDS")
+        (value,) = found.values()
+        if value.is_table:
+            return value.table()
+        names = value.slot("names").array()
+        if not all(names) or len(set(names)) < len(names):
+            raise reader.refusal("has a list whose names repeat or are missing. Give each state its own name")
+        return {name: genes_of(each) for name, each in value.named().items()}
 
 
 def _listed(genes: Any, state: object, reader: MarkerReader) -> list[str]:

@@ -1,7 +1,18 @@
 """What a user can say about an input. Nothing is needed where the files speak for themselves."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from littoral.errors import BadInputError
+
+# What `assemble` does for every layout. A reader that obeys any other option takes it off with `without`, and
+# `assemble` refuses what is left, so none is ever ignored.
+ABOUT_POSITIONS = ("microns_per_unit", "spot_diameter", "image", "image_scale")
+FOR_EVERY_LAYOUT = ("values", "section_column", "skip_images", *ABOUT_POSITIONS)
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _option(text: str) -> Any:
@@ -11,25 +22,51 @@ def _option(text: str) -> Any:
 @dataclass(frozen=True)
 class ReadOptions:
     layer: str | None = _option(
-        "Where the counts are: X, raw, or a layer's or SCE assay's name. Default: by the values."
+        "AnnData, R: where the counts are: X, raw, or a layer's or SCE assay's name. Default: by the values."
     )
     assay: str | None = _option("Seurat: the assay to read. Default: the one with the genes' raw counts.")
     object: str | None = _option("R: the object to read, where an .rda file has several.")
     values: str | None = _option("What the matrix holds: counts or intensities. Default: by the values.")
     section_column: str | None = _option("The column that names each row's section, or none. Default: by the data.")
-    coordinates: str | None = _option("An obsm key, or two columns as X,Y. Default: the usual places.")
+    coordinates: str | None = _option(
+        "AnnData, R, tables: two columns as X,Y, or an obsm key or reduction. Default: the usual places."
+    )
     metadata: str | None = _option("A table of cells: columns of numbers that are no genes, as A,B.")
     microns_per_unit: float | None = _option("Micrometres in one unit of the coordinates, if the files do not say.")
     spot_diameter: float | None = _option("A spot's diameter in the coordinates' unit, if the files do not say.")
     bin_size: int | None = _option("Visium HD: the bin's side in µm (default 8). Stereo-seq: in beads (default 50).")
-    segmented: bool | None = _option("Visium HD: read the segmented cells instead of bins.")
-    raw: bool | None = _option("10x: read the raw matrix instead of the filtered one.")
+    segmented: bool | None = _option("Visium HD, Stereo-seq: read the segmented cells instead of bins.")
+    raw: bool | None = _option("Space Ranger, Cell Ranger: read the raw matrix instead of the filtered one.")
     table: str | None = _option("SpatialData: the table to read, where the store has several.")
     image: str | None = _option("The section's H&E scan: JPEG, PNG or TIFF.")
     image_scale: float | None = _option(
         "The image's pixels in one unit of the coordinates. Default: from the files, or 1."
     )
     skip_images: bool | None = _option("Read no images and no cell outlines.")
+
+    def given(self) -> list[str]:
+        return [option.name for option in fields(self) if getattr(self, option.name)]
+
+    def without(self, *obeyed: str) -> Self:
+        return replace(self, **dict.fromkeys(obeyed))
+
+    def check(self) -> None:
+        if self.values not in (None, "counts", "intensities"):
+            raise BadInputError("BAD_OPTION", f"--values is {self.values!r}; it must be counts or intensities.")
+        for name in ("microns_per_unit", "spot_diameter", "bin_size", "image_scale"):
+            if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
+                raise BadInputError("BAD_OPTION", f"{flag(name)} is {value}; it must be above zero.")
+        for one, other in (("bin_size", "segmented"), ("image", "skip_images")):
+            if {one, other} <= set(self.given()):
+                raise BadInputError("BAD_OPTION", f"{flag(one)} and {flag(other)} contradict each other. Give one.")
+
+    def refuse_all_but(self, source: Any, *obeyed: str) -> None:
+        for option in fields(self):
+            if getattr(self, option.name) and option.name not in obeyed:
+                raise BadInputError(
+                    "BAD_OPTION",
+                    f"{source} cannot be read with {flag(option.name)}. Leave it out. ({option.metadata['help']})",
+                )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from littoral.errors import BadInputError
-from littoral.readers.files import reading
+from littoral.readers.files import is_r_file, reading, some
 from littoral.readers.tables import read_table, typed
 from littoral.store.dataset import PROFILES, Dataset, Section
 
@@ -16,12 +16,25 @@ MOST_TYPES = 200
 LARGEST_LOG, LEAST_TOP_SHARE = 25, 0.5
 
 
+def _r_matrix(path: Path) -> pd.DataFrame:
+    from littoral.readers.r_files import read_tables
+
+    tables = {name: table for name, table in read_tables(path).items() if table.select_dtypes("number").shape[1] > 1}
+    if len(tables) != 1:
+        raise BadInputError(
+            "BAD_PROFILES",
+            f"{path} holds {some(tables) or 'no labelled cells and no matrix'}. Save one Seurat object, "
+            "SingleCellExperiment or matrix of mean profiles with saveRDS.",
+        )
+    return next(iter(tables.values()))
+
+
 def read_profiles(source: Path | pd.DataFrame) -> Dataset:
     """Genes may be the rows or the columns: they are whichever is more numerous."""
     name = "The table of profiles" if isinstance(source, pd.DataFrame) else source
     if isinstance(source, Path):
         with reading(source, "a table of profiles"):
-            source = typed(read_table(source))
+            source = _r_matrix(source) if is_r_file(source) else typed(read_table(source))
     if isinstance(source.index, pd.RangeIndex) and source.shape[1]:
         source = source.set_index(source.columns[0])
     table = source.select_dtypes("number")
@@ -32,7 +45,15 @@ def read_profiles(source: Path | pd.DataFrame) -> Dataset:
             "genes in the first column, and then a column of numbers for each type.",
         )
     table = (table.T if len(table) < table.shape[1] else table).rename(index=str, columns=str)
-    table = table.dropna().groupby(level=0, sort=False).sum().T
+    table = table.loc[~table.index.isin(["nan", "None"]), table.notna().any()]
+    if len(gaps := table.index[table.isna().any(axis=1) & table.notna().any(axis=1)]) and (table == 0).any(axis=None):
+        raise BadInputError(
+            "BAD_PROFILES",
+            f"{name} has both zeros and blanks ({some(gaps)}), so a blank may mean either none or not measured. "
+            "Write 0 for none, and remove the genes that were not measured in every type.",
+        )
+    table = table.dropna() if (table == 0).any(axis=None) else table
+    table = table.groupby(level=0, sort=False).sum().T
     values = table.to_numpy(np.float32)
     if not 2 <= len(table) <= MOST_TYPES or not table.index.is_unique or not table.size:
         raise BadInputError("BAD_PROFILES", f"{name} needs genes, and from 2 to {MOST_TYPES} types, each named once.")

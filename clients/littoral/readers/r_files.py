@@ -19,11 +19,14 @@ from rdata.parser._parser import BYTECODE_SPECIAL_SET, get_altrep_name, parse_r_
 from rdata.parser._xdr import ParserXDR
 
 from littoral.errors import BadInputError
-from littoral.readers.files import check_claim, check_limit
+from littoral.readers.files import check_claim, check_limit, reading
 from littoral.store.dataset import Array
 
 PIECE_BYTES = 2**24
 BYTES_PER_OBJECT = 200  # about what a parsed object takes in memory
+# Each vector takes microseconds to parse. A segmentation has millions, but its coordinates take room in the file.
+VECTORS_ALWAYS_READ = 200_000
+PARSE_ERRORS = (AssertionError, AttributeError, NameError, struct.error)
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZ": bz2.open,
@@ -48,6 +51,15 @@ class _Parser(ParserXDR):
         super().__init__(memoryview(b""), expand_altrep=False, altrep_constructor_dict={})
         self._stream, self._path, self._spent, self._allowed = file, path, 0, 0
         self._peeked: int | None = None
+        self._vectors, self._most_vectors = 0, VECTORS_ALWAYS_READ + path.stat().st_size
+
+    def _expect(self, vectors: int) -> None:
+        if self._vectors + vectors > self._most_vectors:
+            raise BadInputError(
+                "TOO_LARGE",
+                f"{self._path} holds over {self._most_vectors:,} separate vectors, which is past the limit for a file "
+                "of its size. Save only the object or the list that is to be read, without long lists in its misc.",
+            )
 
     def _spend(self, size: int) -> None:
         if size < 0:
@@ -110,6 +122,8 @@ class _Parser(ParserXDR):
             return references[((flags >> 8) or self.parse_int()) - 1]
         if kind in (_NULL, _BASE_NAMESPACE, _UNBOUND):
             return _NOTHING
+        self._vectors += kind != _PAIRS
+        self._expect(int.from_bytes(self._stream.peek(4)[:4]) if kind == RObjectType.VEC.value else 0)
         if kind not in _OWN_KINDS:
             if kind == RObjectType.BCODE.value:  # its table of repeats is allocated before anything else is read
                 self._spend(8 * abs(int.from_bytes(self._stream.peek(4)[:4].ljust(4, b"\0"))))
@@ -225,6 +239,16 @@ class Value:
         merged, levels = pd.factorize(self.slot("levels").array())
         return pd.Categorical.from_codes(np.r_[-1, merged][np.nan_to_num(self.array()).astype(int)], levels)
 
+    @property
+    def is_table(self) -> bool:
+        return "data.frame" in self.classes or (len(self.slot("dim").array()) == 2 and len(self.array()) > 0)
+
+    def table(self) -> pd.DataFrame:
+        """As a file of it would be read: under its row names, unless those are numbers."""
+        table = self.frame()
+        table = table.set_axis(self.dimnames(0)) if len(self.dimnames(0)) else table
+        return table.reset_index(drop=True) if table.index.astype(str).str.isdigit().all() else table
+
     def frame(self, rows: int | None = None) -> pd.DataFrame:
         """A data frame's or a matrix's plain columns."""
         names = self.slot("row.names").array() if self.slot("row.names") else self.slot("rownames").array()
@@ -239,6 +263,11 @@ class Value:
         return pd.DataFrame(
             {name: each for name, each in columns.items() if len(each) == rows}, pd.Index(index).astype(str)
         )
+
+
+def read_tables(path: Path) -> dict[str, pd.DataFrame]:
+    with reading(path, "an R object", *PARSE_ERRORS):
+        return {name: value.table() for name, value in read_objects(path).items() if value.is_table}
 
 
 def read_objects(path: Path) -> dict[str, Value]:

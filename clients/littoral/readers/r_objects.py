@@ -2,9 +2,9 @@
 
 import gc
 import re
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,18 @@ from littoral.errors import BadInputError
 from littoral.readers import cohort, matrices
 from littoral.readers.anndata_files import Slots, read_anndata
 from littoral.readers.assemble import outlines
+from littoral.readers.axes import coordinate_columns
 from littoral.readers.features import GENES
 from littoral.readers.files import check_claim, optional, reading, some
 from littoral.readers.options import ReadOptions
-from littoral.readers.r_files import Value, read_objects
+from littoral.readers.r_files import PARSE_ERRORS, Value, read_objects
 from littoral.store.dataset import Array, Boundaries, Dataset, RowSlices, Sparse
 
 _GENE_ASSAYS = re.compile(r"Spatial.008um|(Spatial|Xenium|Vizgen|Nanostring)\b|RNA$|originalexp$")
 _CONTROL_ASSAYS = re.compile(r"control|blank|^neg|falsecode|unassigned", re.IGNORECASE)
+_HD_ASSAY = re.compile(r"(\d{3})um$|Polygons$")
 _PLATFORMS = {"Xenium": "xenium", "Vizgen": "merscope", "Nanostring": "cosmx"}
-_VISIUM_COLUMNS = {"imagecol": "x", "imagerow": "y", "row": "array_row", "col": "array_col", "tissue": "in_tissue"}
+_VISIUM_COLUMNS = {"row": "array_row", "col": "array_col", "tissue": "in_tissue"}
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def _without_collector() -> Iterator[None]:
 
 @_without_collector()
 def read_r_file(path: Path, options: ReadOptions) -> Dataset:
-    with reading(path, "an R object", AssertionError, AttributeError, NameError, struct.error):
+    with reading(path, "an R object", *PARSE_ERRORS):
         objects = read_objects(path)
         found = {name: samples for name, value in objects.items() if (samples := _samples(name, value))}
         if not found:
@@ -56,8 +58,10 @@ def read_r_file(path: Path, options: ReadOptions) -> Dataset:
         chosen = options.object or next(iter(found))
         if chosen not in found or (len(found) > 1 and not options.object):
             raise BadInputError("CHOOSE_OBJECT", f"{path} has the objects {some(found)}. Choose one with --object.")
+        if len(found[chosen]) > 1:
+            cohort.refuse_one_image(options, path)
         parts = {
-            name: read_anndata((_seurat if value.slot("meta.data") else _experiment)(value, name, options), options)
+            name: (_seurat if value.slot("meta.data") else _experiment)(value, name, options.without("object"))
             for name, value in found[chosen].items()
         }
     if len(parts) == 1:
@@ -112,7 +116,7 @@ def _with_controls(
     )
 
 
-def _seurat(seurat: Value, name: str, options: ReadOptions) -> Slots:
+def _seurat(seurat: Value, name: str, options: ReadOptions) -> Dataset:
     assays = seurat.slot("assays").named()
     active = list(seurat.slot("active.assay").array())
 
@@ -121,7 +125,14 @@ def _seurat(seurat: Value, name: str, options: ReadOptions) -> Slots:
         is_derived = "SCTAssay" in assays[assay].classes or assay in ("integrated", "sketch")
         return is_derived, not _GENE_ASSAYS.match(assay), assay not in active, not assay.endswith("008um")
 
-    chosen = options.assay or min(assays, key=rank)
+    ending = f"{options.bin_size:03d}um" if options.bin_size else "Polygons" if options.segmented else ""
+    fitting = [assay for assay in assays if assay.endswith(ending)]
+    if not fitting and any(map(_HD_ASSAY.search, assays)):
+        raise BadInputError(
+            "NO_SUCH_BIN", f"{seurat.path} has the assays {some(assays)}. Choose with --bin-size or --segmented."
+        )
+    chosen = options.assay or min(fitting or assays, key=rank)
+    options = options.without("assay", *(("bin_size", "segmented") if chosen in fitting else ()))
     if chosen not in assays:
         raise BadInputError("BAD_OPTION", f"{seurat.path} has no assay {chosen!r}. It has {some(assays)}.")
     layers, cells = _layers(assays[chosen])
@@ -144,12 +155,13 @@ def _seurat(seurat: Value, name: str, options: ReadOptions) -> Slots:
         rows["library_id"], obsm["spatial"] = owners.array, lambda: positions[["x", "y"]]
         grid = positions.drop(columns=["x", "y"]).dropna(axis=1, how="all")
         rows = rows.assign(**grid)
-        libraries = {key: _seurat_library(images[key]) for key in owners.dropna().unique()}
+        libraries = {key: _seurat_library(key, images) for key in owners.dropna().unique()}
         with optional(notes, "cell outlines"), reading(seurat.path, "Seurat's segmentations"):
             boundaries = None if options.skip_images else _seurat_outlines(images, owners)
-    platform = _PLATFORMS.get(chosen, "seurat")
-    return Slots(
-        seurat.path, name, rows, found, obsm, {"spatial": libraries}.get, None, platform, boundaries, tuple(notes)
+    platform = _PLATFORMS.get(chosen, "visium_hd" if _HD_ASSAY.search(chosen) else "seurat")
+    uns = {"spatial": libraries}.get
+    return read_anndata(
+        Slots(seurat.path, name, rows, found, obsm, uns, None, platform, boundaries, tuple(notes)), options
     )
 
 
@@ -192,18 +204,17 @@ def _seurat_positions(images: dict[str, Value], cells: pd.Index) -> tuple[pd.Dat
     tables = []
     for name, image in images.items():
         if image.slot("coordinates"):  # VisiumV1, SlideSeq and STARmap
-            table = image.slot("coordinates").frame().rename(columns=_VISIUM_COLUMNS)
-            table = table[table.columns.intersection(["x", "y", *_VISIUM_COLUMNS.values()])]
+            table = image.slot("coordinates").frame().select_dtypes("number")
+            x, y = coordinate_columns(table.columns) or table.columns[:2]  # ReadSlideSeq keeps the file's names
+            grid = table.filter(list(_VISIUM_COLUMNS)).rename(columns=_VISIUM_COLUMNS)
+            table = grid.assign(x=table[x], y=table[y])
         else:
             kinds = image.slot("boundaries").entries()
             centroids = next((each for each in kinds if each.slot("coords")), None)
-            shapes = {} if centroids or not kinds else _polygons(kinds[0])
-            points = (
-                centroids.slot("coords").matrix()
-                if centroids
-                else [each.slot("labpt").array() for each in shapes.values()]
-            )
-            table = pd.DataFrame(points, centroids.slot("cells").array() if centroids else list(shapes), ["x", "y"])
+            if centroids:
+                table = pd.DataFrame(centroids.slot("coords").matrix(), centroids.slot("cells").array(), ["x", "y"])
+            else:
+                table = _centroids(_vertices(image))
             if "VisiumV2" in image.classes and "horizontal" not in image.slot("coords_x_orientation").array():
                 table = table.set_axis(["y", "x"], axis=1)  # Seurat put the image's rows first until it added that slot
         tables.append(table[table.index.isin(cells)].assign(image=name))
@@ -212,29 +223,56 @@ def _seurat_positions(images: dict[str, Value], cells: pd.Index) -> tuple[pd.Dat
     return placed.drop(columns="image"), placed["image"]
 
 
-def _polygons(boundary: Value) -> dict[str, Value]:
-    return {each.slot("ID").array()[0]: each for each in boundary.slot("polygons").entries()}
+def _vertices(image: Value) -> pd.DataFrame:
+    """The x and y of the first segmentation, by cell. Visium HD's is a table, and the others' are sp's polygons."""
+    for boundary in image.slot("boundaries").entries():
+        if {"x", "y", "cell"} <= set(listed := boundary.slot("sf.data").named()):
+            return pd.DataFrame({axis: listed[axis].array() for axis in "xy"}, np.asarray(listed["cell"].column()))
+        if shapes := boundary.slot("polygons").entries():
+            rings = [each.slot("Polygons").entries()[0].slot("coords").matrix() for each in shapes]
+            cells = np.repeat([each.slot("ID").array()[0] for each in shapes], list(map(len, rings)))
+            return pd.DataFrame(np.concatenate(rings), cells, ["x", "y"])
+    return pd.DataFrame(columns=["x", "y"], dtype=float)
+
+
+def _centroids(vertices: pd.DataFrame) -> pd.DataFrame:
+    import shapely
+
+    owners, cells = pd.factorize(vertices.index)
+    order = np.argsort(owners, kind="stable")
+    rings = shapely.linearrings(vertices.to_numpy()[order], indices=owners[order])
+    return pd.DataFrame(shapely.get_coordinates(shapely.centroid(shapely.polygons(rings))), cells, ["x", "y"])
 
 
 def _seurat_outlines(images: dict[str, Value], owners: pd.Series) -> Boundaries | None:
-    rings: dict[str, Array] = {}
-    for name in owners.dropna().unique():
-        shapes = next(filter(None, map(_polygons, images[name].slot("boundaries").entries())), {})
-        rings |= {cell: each.slot("Polygons").entries()[0].slot("coords").matrix() for cell, each in shapes.items()}
-    if not rings:
+    vertices = pd.concat([_vertices(images[name]).assign(image=name) for name in owners.dropna().unique()])
+    if vertices.empty:
         return None
-    rows = np.repeat(owners.index.get_indexer(list(rings)), list(map(len, rings.values())))
-    return outlines(rows, np.concatenate(list(rings.values())), len(owners))
+    rows = owners.index.get_indexer(vertices.index)
+    is_own = vertices["image"].to_numpy() == owners.to_numpy()[rows]
+    return outlines(np.where(is_own, rows, -1), vertices[["x", "y"]].to_numpy(), len(owners))
 
 
-def _seurat_library(image: Value) -> dict[str, Any]:
-    factors = {name: each.array()[0] for name, each in image.slot("scale.factors").named().items() if len(each.array())}
+def _scale_factors(image: Value) -> dict[str, Any]:
+    return {name: each.array()[0] for name, each in image.slot("scale.factors").named().items() if len(each.array())}
+
+
+def _seurat_library(name: str, images: dict[str, Value]) -> dict[str, Any]:
+    image, factors, microns = images[name], _scale_factors(images[name]), None
+    # Seurat drops Visium HD's pixel size. A bin's side gives it, also for the cells of that slice.
+    for key, each in sorted(images.items(), key=lambda item: item[0] != name):
+        named = _HD_ASSAY.search("".join(each.slot("assay").array()))
+        side, pixels_across = named and named[1], _scale_factors(each).get("spot", 0)
+        if side and pixels_across > 1 and key.rpartition(".")[0] == name.rpartition(".")[0]:
+            microns = microns or int(side) / pixels_across
+    is_segmented = "".join(image.slot("assay").array()).endswith("Polygons")
+    sizes = {"microns_per_pixel": microns, "spot_diameter_fullres": None if is_segmented else factors.get("spot")}
     stated = {f"tissue_{size}_scalef": factors.get(size) for size in ("hires", "lowres")}
     pixels = {"lowres": image.slot("image").matrix()} if len(image.slot("image").array()) > 1 else {}
-    return {"images": pixels, "scalefactors": stated | {"spot_diameter_fullres": factors.get("spot")}}
+    return {"images": pixels, "scalefactors": stated | sizes}
 
 
-def _experiment(experiment: Value, name: str, options: ReadOptions) -> Slots:
+def _experiment(experiment: Value, name: str, options: ReadOptions) -> Dataset:
     internal = experiment.slot("int_colData").named()
     rows = experiment.slot("colData").frame(int(experiment.slot("colData", "nrows").array()[0]))
     if "spatialData" in internal:  # before version 1.5
@@ -242,9 +280,11 @@ def _experiment(experiment: Value, name: str, options: ReadOptions) -> Slots:
     others = internal["altExps"].named() if "altExps" in internal else {}
     alternatives = (_assays(each.slot("se") or each) for key, each in others.items() if _CONTROL_ASSAYS.search(key))
     controls = [own["counts"] for own in alternatives if "counts" in own]
-    assays = {key: read for key, read in _assays(experiment).items() if options.assay in (None, key)}
+    assays = _assays(experiment)
+    if options.assay and options.layer in (None, options.assay):  # two words for one thing here
+        options = replace(options, layer=options.assay, assay=None)
     found = {layer: partial(_with_controls, read, controls) for layer, read in assays.items()}
-    obsm = (
+    obsm: dict[str, Any] = (
         {key: each.frame for key, each in internal["reducedDims"].named().items()} if "reducedDims" in internal else {}
     )
     if "spatialCoords" in internal and len(internal["spatialCoords"].array()):
@@ -255,9 +295,27 @@ def _experiment(experiment: Value, name: str, options: ReadOptions) -> Slots:
         pictures = experiment.slot("int_metadata").named().get("imgData")
         libraries = _experiment_libraries(pictures, notes) if pictures and not options.skip_images else {}
     platform = "spatial_experiment" if "spatialCoords" in internal else "single_cell_experiment"
-    return Slots(
-        experiment.path, name, rows, found, obsm, {"spatial": libraries}.get, None, platform, None, tuple(notes)
+    unit, boundaries = experiment.slot("int_metadata").named().get("unit"), None
+    if unit and "micron" in unit.array() and "spatial" in obsm and not options.coordinates:  # SpatialFeatureExperiment
+        obsm["spatial"] = lambda: internal["spatialCoords"].frame().iloc[:, :2].set_axis(["x_um", "y_um"], axis=1)
+    if "colGeometries" in internal:
+        platform = "spatial_feature_experiment"
+        with optional(notes, "cell outlines"), reading(experiment.path, "polygons of sf"):
+            cells = None if options.skip_images else internal["colGeometries"].named().get("cellSeg")
+            boundaries = _sf_outlines(cells) if cells else None
+    uns = {"spatial": libraries}.get
+    return read_anndata(
+        Slots(experiment.path, name, rows, found, obsm, uns, None, platform, boundaries, tuple(notes)), options
     )
+
+
+def _sf_outlines(cells: Value) -> Boundaries:
+    """A polygon is a list of rings, the outer one first. A multipolygon is a list of polygons."""
+    shapes = cells.named()[cells.slot("sf_column").array()[0]].entries()
+    parts = (shape.entries() if "MULTIPOLYGON" in shape.classes else [shape] for shape in shapes)
+    outer = ([part.entries()[0].matrix()[:, :2] for part in each if part.entries()] for each in parts)
+    rings = [max(each, key=len, default=np.empty((0, 2))) for each in outer]
+    return outlines(np.repeat(np.arange(len(rings)), list(map(len, rings))), np.concatenate(rings), len(rings))
 
 
 def _assays(experiment: Value) -> dict[str, Callable[[], tuple[Sparse, pd.DataFrame]]]:

@@ -12,11 +12,11 @@ from littoral.curation.attaching import ANNOTATION, attached_columns, drawn_labe
 from littoral.curation.matching import Matcher
 from littoral.errors import BadInputError
 from littoral.readers import cohort, legacy_st
-from littoral.readers.anndata_layout import coordinate_columns
 from littoral.readers.annotations import FILE, POLYGON, SELECTION, read_annotations
+from littoral.readers.axes import coordinate_columns
 from littoral.readers.delimited import open_text, read_rows
 from littoral.readers.files import check_limit, extension, reading, some
-from littoral.readers.options import ReadOptions
+from littoral.readers.options import ReadOptions, flag
 from littoral.readers.tables import WORKBOOKS, find_column, need_column, read_table, spelt_alike, typed
 from littoral.store.dataset import Dataset
 
@@ -56,20 +56,29 @@ def is_sample_sheet(path: Path) -> bool:
     with reading(path, "a table"), open_text(path) as file:
         rows = next(read_rows(file, path, 0, lines=20), None)
     headers = [rows.row(at, 100).to_pylist() for at in range(len(rows.starts))] if rows else []
-    return any(
-        find_column(row, PATH_COLUMNS) and not coordinate_columns(pd.DataFrame(columns=row), ReadOptions())
-        for row in headers
-    )
+    return any(find_column(row, PATH_COLUMNS) and not coordinate_columns(row) for row in headers)
 
 
 def read_sample_sheet(path: Path, options: ReadOptions, read: Callable[[Path, ReadOptions], Dataset]) -> Dataset:
     sheet = _read_sheet(path)
-    parts, opened = [], {}
-    for entry in sheet.to_dict("records"):
-        source, settings = Path(entry["path"]), _options_for(entry, options, path)
+    parts, opened, entries = [], dict[tuple[Path, ReadOptions], Dataset](), sheet.to_dict("records")
+    asked = [_options_for(entry, options, path) for entry in entries]
+    if len(entries) > 1:
+        cohort.refuse_one_image(options, path)
+    for name in options.given():
+        if all(getattr(each, name) != getattr(options, name) for each in asked):
+            raise BadInputError("BAD_OPTION", f"Every row of {path} has its own {name}. Leave out {flag(name)}.")
+    for entry, settings in zip(entries, asked, strict=True):
+        source = Path(entry["path"])
         is_repeat = (source, settings) in opened
         if not is_repeat:
-            opened[source, settings] = read(source, settings)
+            try:
+                opened[source, settings] = read(source, settings)
+            except BadInputError as error:
+                if error.reason != "BAD_OPTION":
+                    raise
+                where = f"In {path}, a column named as an option gives it to the rows that fill it in."
+                raise BadInputError(error.reason, f"{error} {where}") from error
         part, name = opened[source, settings], entry["section"]
         if len(part.sections) > 1 and name in [section.name for section in part.sections]:
             part = cohort.only_section(part, name)

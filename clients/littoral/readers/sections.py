@@ -23,6 +23,9 @@ PROBES, FEWEST_ROWS = 10_000, 50
 MOST_REPEATED = 0.25  # cells may share a centroid by rounding; more are sections lying on one another
 FEWEST_PAIRS = 24  # expected to share a label, before their absence means anything
 LEAST_MIXED = 0.15  # of rows, next to another label; fields of view that only touch stay below it
+# Of rows, within another label's area. Many labels may be fields of view, whose margins are imaged twice.
+LEAST_WITHIN, LEAST_WITHIN_FIELDS, MOST_SLIDES = 0.02, 0.1, 8
+AROUND = 24  # neighbours that show whether a row lies within their area
 
 
 def find_sections(
@@ -59,6 +62,19 @@ def are_side_by_side(positions: Array, sections: pd.Series) -> bool:
     return bool((pairs[:, 0] != pairs[:, 1]).mean() < LEAST_MIXED)
 
 
+def are_depths(positions: Array, planes: Array) -> bool:
+    """Whether the planes are depths within one section: they are mixed, and cells keep their distance across them."""
+    placed = np.isfinite(positions).all(axis=1)
+    if placed.sum() < FEWEST_ROWS:
+        return False
+    points, codes = positions[placed], pd.factorize(planes[placed], use_na_sentinel=False)[0]
+    row, nearest = _neighbours(points, np.zeros(len(points)))[0][:, :2].T
+    closest, usual = np.quantile(np.linalg.norm(points[row] - points[nearest], axis=1), [0.05, 0.5])
+    by_chance = ((np.bincount(codes) / len(codes)) ** 2).sum()
+    # Among points at random, the closest twentieth are within 0.27 of the usual distance.
+    return bool(0.8 * by_chance < (codes[row] == codes[nearest]).mean() < 1 - LEAST_MIXED and closest > 0.45 * usual)
+
+
 def _named_column(rows: pd.DataFrame, positions: Array | None, names: Sequence[str]) -> Any:
     """The first usual column that divides the rows, without giving each its own name."""
     usual = [each for name in (*names, *SECTION_COLUMNS) if (each := find_column(rows.columns, [name])) is not None]
@@ -83,11 +99,12 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
     is_repeat = points.duplicated(None if codes.any() else "place").to_numpy()
     share = pd.Series(is_repeat).groupby(codes[placed]).transform("mean").to_numpy() if is_repeat.any() else 0
     is_copied = (share > MOST_REPEATED) & (is_repeat.sum() > 2)
-    kept = placed[~is_repeat | is_copied]
+    is_heap = points[is_repeat].duplicated().reindex(points.index, fill_value=False).to_numpy()  # such as (0, 0)
+    kept = placed[~is_heap | is_copied]
     if len(kept) < (8 if np.any(is_copied) else FEWEST_ROWS):
         return None
     neighbours, closest = _neighbours(positions[kept], codes[kept])
-    (row, nearest), others = kept[neighbours[:, :2]].T, kept[neighbours[closest, 2:]]
+    (row, nearest), others = kept[neighbours[:, :2]].T, kept[neighbours[closest, 3:6]]
 
     def is_apart(labels: Array, least_mixed: float = LEAST_MIXED) -> bool:
         is_shared, own = labels[row] == labels[nearest], labels[row[closest]]
@@ -96,17 +113,26 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
         is_rare = (expected >= (3 if np.any(is_copied) else FEWEST_PAIRS)) & (
             is_shared[closest].cumsum() < expected / 6
         )
-        return bool((~is_shared).mean() > least_mixed and is_rare[len(closest) // 25 :].any())
+        is_stacked = (~is_shared).mean() > least_mixed and is_rare[len(closest) // 25 :].any()
+        return bool(is_stacked and not _are_lines(positions[kept], labels[kept]))
+
+    def overlap(labels: Array) -> bool:
+        return len(kept) > AROUND and _overlap_in_part(positions[kept], labels[kept], neighbours)
 
     found: list[tuple[tuple[int, ...], str, pd.Series]] = []
     for name, labels in _candidates(rows) if len(closest) else ():
         numbered, levels = pd.factorize(labels, use_na_sentinel=False)
-        if 1 < len(levels) <= min(LIMITS["sections"], len(rows) // 5) and is_apart(numbered):
+        if 1 < len(levels) <= min(LIMITS["sections"], len(rows) // 5) and (is_apart(numbered) or overlap(numbered)):
             is_usual, is_text = bool(_POSSIBLE.search(column_key(name))), levels.inferred_type != "integer"
             found.append(((not is_usual, len(levels), not is_text, len(found)), name, labels))
     if found:
         return min(found, key=lambda each: each[0])[1:]
-    if np.any(is_copied) or is_apart(np.arange(len(rows)) * 8 // len(rows), 3 * LEAST_MIXED):  # joined in turn
+    # Without a label: rows that were joined in turn, and those before and after their mean place changes most.
+    drift = np.abs(((positions[kept] - positions[kept].mean(axis=0)) @ [1, 1j]).cumsum())
+    order = np.arange(len(rows))
+    is_whole = is_repeat.mean() < LEAST_WITHIN  # a few shared centroids show nothing
+    halves = (order > kept[drift.argmax()]).astype(int)
+    if np.any(is_copied) or (is_whole and (is_apart(order * 8 // len(rows), 3 * LEAST_MIXED) or overlap(halves))):
         raise BadInputError(
             "STACKED_SECTIONS",
             f"In {source}, rows lie on one another in space, as when sections or fields of view are joined, and no "
@@ -116,16 +142,48 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
     return None
 
 
+def _are_lines(points: Array, labels: Array) -> bool:
+    """A row or column of a grid is a coordinate: it has no area."""
+    lines = points[labels == np.bincount(labels).argmax()]
+    narrow, long = np.linalg.eigvalsh(np.cov(lines.T)) if len(lines) > 2 else (1, 1)
+    return bool(narrow < 1e-4 * long)
+
+
+def _overlap_in_part(points: Array, labels: Array, neighbours: Array) -> bool:
+    """Whether the labels keep to themselves but for an area, in which close pairs share one less than chance has it.
+
+    On eight real tissues, sections that overlap by a tenth score 3 or more, and no type or region scores 1.
+    """
+    is_other = labels[neighbours[:, 1:]] != labels[neighbours[:, :1]]
+    if is_other.any(axis=1).mean() > 0.7:
+        return False
+    is_mixed = np.abs(is_other[:, 4:].mean(axis=1) - 0.5) < 0.3
+    is_other, offsets = (
+        is_other[is_mixed],
+        (points[neighbours[is_mixed, 1:]] - points[neighbours[is_mixed, :1]]) @ [1, 1j],
+    )
+    sides = is_other[:, 4:], ~is_other[:, 4:]
+    leans = [np.abs((offsets[:, 4:] * side).sum(axis=1)) / side.sum(axis=1).clip(1) for side in sides]
+    is_within = np.maximum(*leans) < 0.4 * np.abs(offsets[:, -1])  # at a border, each label is on one side
+    least = LEAST_WITHIN if labels.max() < MOST_SLIDES else LEAST_WITHIN_FIELDS
+    if is_within.sum() < max(FEWEST_PAIRS, least * len(neighbours)):
+        return False
+    closeness = np.abs(offsets[is_within, 0] / offsets[is_within, -1])
+    is_shared = ~is_other[is_within][closeness <= np.median(closeness)]
+    seen, expected = is_shared[:, 0].mean(), is_shared[:, 4:].mean()
+    return bool(seen < 0.7 * expected and expected - seen > 3 * np.sqrt(2 * expected * (1 - expected) / len(is_shared)))
+
+
 def _neighbours(points: Array, codes: Array) -> tuple[Array, Array]:
-    """Some rows, each with its nearest neighbour and a few ordinary ones; and which are unusually close, in order."""
+    """Some rows, each followed by its neighbours from the nearest on; and which are unusually close, in order."""
     from scipy.spatial import KDTree
 
     apart = np.column_stack([points, codes * (1 + np.ptp(points))])
     probes = np.arange(0, len(points), 1 + len(points) // PROBES)
-    distances, found = KDTree(apart, 32, False, balanced_tree=False).query(apart[probes], [1, 2, 4, 5, 6])
+    distances, found = KDTree(apart, 32, False, balanced_tree=False).query(apart[probes], min(AROUND + 1, len(points)))
     found[:, :2] = np.column_stack([probes, np.where(found[:, 0] == probes, found[:, 1], found[:, 0])])
     closest = np.argsort(distances[:, 1], kind="stable")[: len(probes) // 2]
-    closest = closest[distances[closest, 1] <= 0.75 * distances[closest, 3]]  # on one grid, none is
+    closest = closest[distances[closest, 1] <= 0.75 * distances[closest, 4]]  # on one grid, none is
     is_again = pd.DataFrame(np.sort(found[closest, :2])).duplicated().to_numpy()
     return found, closest[~is_again]
 

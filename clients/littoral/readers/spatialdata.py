@@ -27,7 +27,9 @@ def tables_of(store: Path) -> dict[str, Path]:
 
 def read_spatialdata(store: Path, options: ReadOptions) -> Dataset:
     tables = tables_of(store)
-    name = options.table or (f"square_{options.bin_size:03d}um" if options.bin_size else None)
+    hd = f"square_{options.bin_size:03d}um" if options.bin_size else "cell_segmentations" if options.segmented else None
+    name = options.table or (hd if hd in tables else None)
+    options = options.without("table", *(("bin_size", "segmented") if name == hd else ()))
     name = next(iter(tables)) if name is None and len(tables) == 1 else name
     if name not in tables:
         raise BadInputError("CHOOSE_TABLE", f"{store} has the tables {some(tables)}. Choose one with --table.")

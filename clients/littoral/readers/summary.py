@@ -14,7 +14,8 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
     if dataset.positions is None:
         units = None
     else:
-        units = "micrometres" if scales == {1.0} else "unknown" if None in scales else "pixels or array steps"
+        named = {frozenset([1.0]): "micrometres", frozenset([1000.0]): "millimetres"}
+        units = "unknown" if None in scales else named.get(frozenset(filter(None, scales)), "pixels or array steps")
     with_patches = set() if dataset.patches is None else set(codes[dataset.patches.any(axis=(1, 2, 3))])
     return {
         "platform": dataset.platform,

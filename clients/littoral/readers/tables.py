@@ -30,7 +30,7 @@ TOTAL = r"(?:grand |sub-?|col(?:umn)? ?)?(?:totals?|sums?)(?: ?\(.*\))?:?"
 NUMBER = re.compile(r"[-+−(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[-%)]?")
 _UNNAMED = re.compile(r"|Unnamed: \d+|X|\.\.\.1|index|#|No\.?")
 _UNIT = re.compile(r"[-–—%]|[(\[][^A-Z]{1,12}[)\]]|[µμunm]m[²³23^]*|microns?|px|pixels?|counts?|a\.?u\.?|years?|units?")
-_UNTIDY = rf"^[ =]| $|[^ -~]|^({'|'.join(map(re.escape, MISSING))})$"
+_UNTIDY = rf"^[ =']| $|[^ -~]|^({'|'.join(map(re.escape, MISSING))})$"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b"), "") | {0xA0: " "}
 _PUNCTUATION = re.compile(r"[\W_]")
 
@@ -140,6 +140,8 @@ def cell_text(value: Any) -> str:
     text = text.strip().removesuffix("\x1a")
     if text.startswith('="') and text.endswith('"'):  # how people stop Excel from making dates
         text = text[2:-1]
+    if text.startswith(("'=", "'+", "'-", "'@")):  # how exports stop it from running text
+        text = text[1:]
     return "" if text in MISSING else text
 
 

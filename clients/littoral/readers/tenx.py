@@ -14,10 +14,11 @@ from littoral.errors import BadInputError
 from littoral.readers import matrices
 from littoral.readers.assemble import Draft, mismatch
 from littoral.readers.features import ENSEMBL, features_of
-from littoral.readers.files import Bundle, check_claim, check_limit, open_bytes, prefix_before, reading
+from littoral.readers.files import Bundle, check_claim, check_limit, entries, open_bytes, prefix_before, reading
 from littoral.readers.tables import padded, read_grids
 
-_LIST_ENDINGS = (".tsv", ".csv", ".txt")
+_BARCODES = ("barcodes.tsv", "barcodes.csv", "barcodes.txt")
+_FEATURES = tuple(name + end for end in (".tsv", ".csv", ".txt") for name in ("features", "genes"))
 
 
 def read_counts(path: Path, platform: str) -> Draft:
@@ -58,9 +59,9 @@ def read_market(path: Path, bundle: Bundle, platform: str) -> Draft:
     """A Matrix Market file, either way round. Its own size says whether its two lists have headers."""
     from scipy.io import mminfo, mmread
 
-    barcodes, listed = (
-        _read_list(bundle.need(f"the {names[0]}", *(name + end for end in _LIST_ENDINGS for name in names)))
-        for names in (["barcodes"], ["features", "genes"])
+    barcodes = _read_list(bundle.need("the barcodes", *_BARCODES))
+    listed = _read_list(
+        bundle.find(*_FEATURES) or _shared_features(bundle.folder) or bundle.need("the features", *_FEATURES)
     )
     with reading(path, "a Matrix Market file"):
         with open_bytes(path) as file:
@@ -80,6 +81,17 @@ def read_market(path: Path, bundle: Bundle, platform: str) -> Draft:
     draft = Draft(path, platform, counts, pd.DataFrame(index=barcodes.iloc[:, 0].tolist()), features_of(_by_id(listed)))
     draft.origin = f"{path.parent.name}/{path.name}"
     return draft
+
+
+def _shared_features(folder: Path) -> Path | None:
+    """A GEO series may have one list, which is no sample's own, beside its samples' files or folders."""
+    for place in (folder, folder.resolve().parent):
+        listed = entries(place)
+        samples = {prefix_before(path, ending) for path in listed for ending in _BARCODES}
+        named = ((path, prefix_before(path, ending)) for path in listed for ending in _FEATURES)
+        if shared := [path for path, prefix in named if prefix is not None and prefix not in samples]:
+            return shared[0] if len(shared) == 1 else None
+    return None
 
 
 class _WithoutSeek:

@@ -31,6 +31,7 @@ POSITIONS = (
     "tissue_positions_list.txt",
 )
 CELLS = ("filtered_feature_cell_matrix.h5", "filtered_feature_cell_matrix")
+RAW_CELLS = ("raw_feature_cell_matrix.h5", "raw_feature_cell_matrix")
 DEFAULT_BIN = 8
 IMPOSSIBLE_DIAMETER = 20_000  # µm, wider than a slide
 UNLISTED_SHARE = 0.025
@@ -44,6 +45,10 @@ def is_in_tissue(flags: pd.Series) -> Array:
 
 def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None = None) -> Dataset:
     matrix = matrix or bundle.need("a count matrix", *(RAW if options.raw else FILTERED + RAW))
+    called = f"{matrix.parent.name if '.mtx' in matrix.suffixes else ''}{matrix.name}"
+    options = options.without("raw") if re.search("raw_(feature|gene)", called) else options
+    if packed := None if bundle.find(*POSITIONS) else bundle.find("spatial.tar", "spatial.tgz", "spatial.zip"):
+        raise BadInputError("MISSING_FILE", f"The spots' positions are in {packed}. Unpack it first.")
     if not bundle.find(*POSITIONS, _SCALE_FACTORS, "spatial", "tissue_lowres_image.png", "tissue_hires_image.png"):
         draft = tenx.read_counts(matrix, "chromium")
         draft.section = Section(bundle.name)
@@ -51,7 +56,6 @@ def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None 
     draft = tenx.read_counts(matrix, "visium")
     listed = bundle.need("the spots' positions", *POSITIONS)
     table = _read_positions(listed)
-    is_filtered = "filtered" in f"{matrix.parent.name if '.mtx' in matrix.suffixes else ''}{matrix.name}"
     unlisted = draft.rows.index.difference(table.index) if "raw" in matrix.name else []
     if 0 < len(unlisted) <= UNLISTED_SHARE * len(draft.rows):
         # Most of a raw matrix is not tissue, so a few unplaced barcodes need not block the rest.
@@ -64,15 +68,18 @@ def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None 
     draft.positions = coordinates(spots, ["pxl_col_in_fullres", "pxl_row_in_fullres"], listed)
     grid = coordinates(spots, ["array_row", "array_col"], listed)
     draft.rows[["array_row", "array_col"]] = grid.astype(np.int32) if np.isfinite(grid).all() else grid
-    draft.rows["in_tissue"] = is_filtered | is_in_tissue(spots["in_tissue"])
+    draft.rows["in_tissue"] = ("filtered" in called) | is_in_tissue(spots["in_tissue"])
     if outside := int((~draft.rows["in_tissue"]).sum()):
         draft.notes.append(f"{outside:,} spots lie outside the tissue. They keep their rows, with in_tissue false.")
     libraries = _libraries(draft, bundle)
-    dataset, sections, scans = assemble(draft, options), [], {}
+    if options.bin_size and options.bin_size == _scale_factors(bundle, []).get("bin_size_um"):
+        options = options.without("bin_size")
+    dataset, sections, scans = assemble(draft, options.without("image")), [], {}
     notes, platform = list(dataset.notes), "visium_hd" if listed.suffix == ".parquet" else "visium"
     for section in dataset.sections:
         own = (dataset.rows["section"] == section.name).to_numpy()
-        factors = _scale_factors(libraries[section.name], notes)
+        library = libraries.get(section.name, bundle)
+        factors = _scale_factors(library, notes)
         if "bin_size_um" in factors or platform == "visium_hd":
             bins = grid[::97] * factors.get("bin_size_um", 0)
             by_pitch = microns_from_grid(draft.positions[::97], bins, exact=True) if len(bins) > 9 else None
@@ -92,7 +99,7 @@ def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None 
             )
         microns, diameter = section.microns_per_unit or microns, section.spot_diameter or diameter
         sections.append(replace(section, microns_per_unit=microns, spot_diameter=diameter))
-        scans[section.name] = _scans(factors, libraries[section.name])
+        scans[section.name] = _scans(factors, library)
     return with_images(
         replace(dataset, sections=tuple(sections), platform=platform, notes=tuple(notes)), scans, options
     )
@@ -174,7 +181,7 @@ def read_hd(folder: Path, options: ReadOptions) -> Dataset:
         size = options.bin_size or min(bins, key=lambda each: (abs(np.log(each / DEFAULT_BIN)), -each))
         if size not in bins:
             raise BadInputError("NO_SUCH_BIN", f"{folder} has no {size} µm bins. {offer}")
-        dataset, chosen = read_space_ranger(Bundle(bins[size]), options), f"the {size} µm bins"
+        dataset, chosen = read_space_ranger(Bundle(bins[size]), options.without("bin_size")), f"the {size} µm bins"
     name = Bundle(folder.resolve().parent if folder.resolve().name == "binned_outputs" else folder).name
     return replace(as_sample(dataset, name), platform="visium_hd", notes=(f"Read {chosen}. {offer}", *dataset.notes))
 
@@ -183,7 +190,7 @@ def read_hd_cells(bundle: Bundle, options: ReadOptions) -> Dataset:
     """Segmented output has no positions file: a cell is at the centroid of its outline."""
     import shapely
 
-    matrix = bundle.need("the segmented cells' matrix", *CELLS)
+    matrix = bundle.need("the segmented cells' matrix", *(RAW_CELLS if options.raw else CELLS))
     draft = tenx.read_counts(matrix, "visium_hd")
     path = bundle.need("the cells' outlines", "cell_segmentations.geojson")
     with reading(path, "GeoJSON with a cell_id for each polygon"), open_bytes(path) as file:
@@ -201,7 +208,8 @@ def read_hd_cells(bundle: Bundle, options: ReadOptions) -> Dataset:
         draft.boundaries = outlines(owners, vertices, len(rings))
     factors = _scale_factors(bundle, draft.notes)
     draft.section = Section(bundle.name, factors.get("microns_per_pixel"))
-    return with_images(assemble(draft, options), {bundle.name: _scans(factors, bundle)}, options)
+    dataset = assemble(draft, options.without("segmented", "raw", "image"))
+    return with_images(dataset, {bundle.name: _scans(factors, bundle)}, options)
 
 
 def _compact(item: dict[str, Any]) -> Any:

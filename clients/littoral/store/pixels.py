@@ -8,12 +8,12 @@ XENIUM_MICRONS_PER_PIXEL = 0.2125
 
 
 def pixel_affine(section: Section, platform: str) -> Array | None:
-    """The 2 × 3 map from positions to pixels. None where positions are in µm and the pixel's size is unknown."""
+    """The 2 × 3 map from positions to pixels. None where positions are in µm or mm and the pixel's size is unknown."""
     if section.to_pixels:
         return np.reshape(section.to_pixels, (2, 3))
     if platform == "xenium" and section.microns_per_unit:
         return np.eye(2, 3) * section.microns_per_unit / XENIUM_MICRONS_PER_PIXEL
-    return None if section.microns_per_unit == 1 else np.eye(2, 3)
+    return None if section.microns_per_unit in (1, 1000) else np.eye(2, 3)
 
 
 def transformed(positions: Array, affine: Array) -> Array:

@@ -122,7 +122,7 @@ class View:
         if self.dataset.positions is None:
             raise BadInputError(
                 "NO_COORDINATES",
-                "The data has no spatial coordinates. Put them in obsm['spatial'], or give the instrument's folder.",
+                "The data has no spatial coordinates. Give it columns x and y, or name its own with --coordinates.",
             )
         return self.dataset.positions
 

@@ -115,7 +115,7 @@ def lay_out(tissue: Tissue, neighbours: int, monitor: Monitor = SILENT) -> Layou
     if positions is None or not (placed := np.isfinite(positions).all(axis=1)).any():
         raise InputError(
             "NO_COORDINATES",
-            "Zones need coordinates, and these cells have none. Put x and y in obsm['spatial']; for dissociated "
+            "Zones need coordinates, and these cells have none. Give them columns x and y; for dissociated "
             "cells, predict zones from a result on tissue instead.",
         )
     monitor.report("Finding neighbours")

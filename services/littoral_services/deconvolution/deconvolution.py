@@ -51,7 +51,7 @@ def check_deconvolve(request: DeconvolveRequest, context: Context) -> None:
     view = context.open(request.source)
     require_counts(view)
     if not np.isfinite(view.positions).any():
-        raise InputError("NO_COORDINATES", "No spot has coordinates. Put them in obsm['spatial'].")
+        raise InputError("NO_COORDINATES", "No spot has coordinates. Give the spots columns x and y.")
     sources = [name for name in ("markers", "reference", "model") if getattr(request, name).id]
     sources += ["states"] * bool(request.states)
     if len(sources) > 1:

@@ -1,5 +1,6 @@
 import csv
 import json
+import resource
 from dataclasses import replace
 
 import anndata as ad
@@ -216,3 +217,16 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_an_unknown_format_lists_the_known(view, tmp_path):
     with pytest.raises(BadInputError, match="h5ad, zarr"):
         export(view, tmp_path / "result.rds")
+
+
+def test_a_failed_write_is_one_message(view, tmp_path, capfd):
+    export(view, tmp_path / "whole.h5ad")
+    size, limits = (tmp_path / "whole.h5ad").stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    for share in (0.01, 0.5, 0.8, 0.99):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(share * size), limits[1]))
+        try:
+            with pytest.raises(UnavailableError, match=r"no room for .*cut\.h5ad"):
+                export(view, tmp_path / "cut.h5ad")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (capfd.readouterr().err, [path.name for path in tmp_path.iterdir()]) == ("", ["whole.h5ad"])

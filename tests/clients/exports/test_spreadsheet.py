@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from littoral.exports import spreadsheet, write_csv
 from littoral.exports.names import NOT_IN_FILE_NAMES, storable
+from littoral.readers.tables import read_table
 
 
 def written(folder, frame):
@@ -49,3 +50,10 @@ def test_any_text_keeps_its_row_and_at_most_gains_an_apostrophe(tmp_path_factory
 def test_keys_stay_distinct_and_fit_names_keep_their_own():
     assert storable(["a/b", "a_b", "A_B", "..", "_index"]) == ["a_b__", "a_b", "A_B_", "_", "_index_"]
     assert storable(["../up"], NOT_IN_FILE_NAMES) == ["_up"]
+
+
+def test_ids_that_start_with_a_sign_join_and_formulas_among_them_stay_inert(tmp_path):
+    ids, formulas = ["-AAAC-1", "-Xk3_a.7", "+12:b"], ["-SUM(A1)", "-2+3+cmd|' /C calc'!A0", "-A1&B1", "=A1", "@x"]
+    frame = pd.DataFrame({"label": "-ve"}, index=pd.Index(ids + formulas, name="id"))
+    assert written(tmp_path, frame)[1:] == [[each, "'-ve"] for each in (*ids, *(f"'{each}" for each in formulas))]
+    assert list(read_table(tmp_path / "table.csv")["id"]) == ids + formulas

@@ -321,3 +321,20 @@ def test_xeniums_pixels_are_not_taken_for_micrometres():
         scales.append(read_dataset(adata).sections[0].microns_per_unit)
     adata.obs[["x_centroid", "y_centroid"]] = microns
     assert [*scales, read_dataset(adata).sections[0].microns_per_unit] == [1, None, 0.2125]
+
+
+@pytest.mark.parametrize("form", ["{sample}_{id}-1", "{id}-1_{number}", "{id}-1-{sample}", "{sample}.{id}.1"])
+@pytest.mark.parametrize("kind", ["visium", "hd", "xenium"])
+def test_the_instruments_ids_are_found_in_merged_ones(form, kind):
+    letters = np.random.default_rng(0).choice(list("ACGT"), (30, 16))
+    own = {
+        "visium": list(map("".join, letters)),
+        "hd": [f"s_008um_{at:05d}_00007" for at in range(30)],
+        "xenium": list(map("".join, np.random.default_rng(0).choice(list("abcdefghijklmnop"), (30, 8)))),
+    }[kind]
+    adata = annotated(MADE)
+    adata.obs["sample"] = np.repeat(["P-1_a", "P-2_a"], 30)
+    parts = zip(adata.obs["sample"], np.repeat([1, 2], 30), own * 2, strict=True)
+    adata.obs_names = [form.format(sample=sample, number=number, id=each) for sample, number, each in parts]
+    rows = read_dataset(adata).rows
+    assert (list(rows.index), list(rows["original_id"])) == (list(adata.obs_names), [f"{each}-1" for each in own] * 2)

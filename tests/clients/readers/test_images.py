@@ -125,3 +125,51 @@ def test_one_slides_image_is_not_lent_to_a_section_that_lies_on_it():
     adata.obs["sample"], adata.obsm["spatial"][8:] = ["a"] * 8 + ["b"] * 8, MADE.positions[:8]
     adata.uns["spatial"] = {"s": {"images": {"hires": scan()}, "scalefactors": {"tissue_hires_scalef": 1}}}
     assert [section.image for section in read_dataset(adata).sections] == [None, None]
+
+
+def section_and_image(seed):
+    """A grid of spots on a lumpy disc. Two seeds give like outlines, a little apart."""
+    rng = np.random.default_rng(seed)
+    centre, phase = np.array([2500 + 250 * seed, 2700]), rng.uniform(0, 0.2)
+
+    def is_inside(points):
+        offsets = (points - centre) @ [1, 1j]
+        return np.abs(offsets) < 1700 + 250 * np.cos(3 * np.angle(offsets) + phase)
+
+    made = layouts.tissue(1600)
+    adata = layouts.annotated(made)[is_inside(made.positions)].copy()
+    pixels = np.where(is_inside(10.0 * np.indices((600, 600)).T)[..., None], [150, 60, 160], 240).astype(np.uint8)
+    factors = {"tissue_lowres_scalef": 0.1, "spot_diameter_fullres": layouts.SPOT_PIXELS}
+    adata.uns["spatial"] = {"s": {"images": {"lowres": pixels}, "scalefactors": factors}}
+    return adata, pixels
+
+
+def test_the_image_shows_that_positions_have_y_first():
+    adata, _ = section_and_image(0)
+    right = read_dataset(adata)
+    adata.obsm["spatial"] = adata.obsm["spatial"][:, ::-1].copy()
+    swapped = read_dataset(adata)
+    np.testing.assert_array_equal(swapped.positions, right.positions)
+    np.testing.assert_array_equal(swapped.patches, right.patches)
+    assert any("swapped" in note for note in swapped.notes)
+    np.testing.assert_array_equal(
+        read_dataset(adata, ReadOptions(coordinates="spatial")).positions, adata.obsm["spatial"]
+    )
+
+
+def test_the_next_sections_image_is_refused_and_a_part_of_the_tissue_keeps_its_own(tmp_path):
+    adata, _ = section_and_image(0)
+    Image.fromarray(section_and_image(1)[1]).save(tmp_path / "next.png")
+    with pytest.raises(BadInputError, match="another section"):
+        read_dataset(adata, ReadOptions(image=str(tmp_path / "next.png"), image_scale=0.1))
+    assert read_dataset(adata[adata.obsm["spatial"][:, 0] < 1800].copy()).patches is not None
+
+
+def test_real_neighbouring_sections_images_are_told_apart(shared_data):
+    folders = sorted((shared_data / "spots/dlpfc").iterdir())
+    for folder, other in zip(folders, np.roll(folders, -1), strict=True):
+        assert (
+            read_dataset(folder, ReadOptions(image=str(folder / "spatial/tissue_lowres_image.png"))).sections[0].image
+        )
+        with pytest.raises(BadInputError, match="another section"):
+            read_dataset(folder, ReadOptions(image=str(other / "spatial/tissue_lowres_image.png")))

@@ -202,3 +202,20 @@ def test_options_name_the_columns_and_the_tissue(tmp_path):
     assert read(MarkerTable(path, "left", "one", "brain")) == [("a", ["Aqp4"]), ("b", ["Cspg4"])]
     with pytest.raises(BadInputError, match="It has: Brain, Liver"):
         read(MarkerTable(path, "left", "one", "Lung"))
+
+
+@pytest.mark.parametrize("letters", [1, 4, 20])
+@pytest.mark.parametrize("keys", ["names pvals", "names logfoldchanges pvals", "names scores", "names pvals pvals_adj"])
+def test_scanpys_wide_table(tmp_path, keys, letters):
+    ranks = np.r_[3, 2, 1, 0.01, -0.01, -2, -3]
+    p = np.where(np.abs(ranks) > 0.5, 1e-9, 0.9)
+    genes = {"T_reg": [f"CD{at + 1}" for at in range(7)], "B cell": [f"CD{7 - at}" for at in range(7)]}
+    columns = {"logfoldchanges": ranks, "scores": ranks * (p < 0.05), "pvals": p, "pvals_adj": p}
+    table = {f"{state}_{key[:letters]}": columns.get(key, genes[state]) for state in genes for key in keys.split()}
+    pd.DataFrame(table).to_csv(tmp_path / "markers.csv")
+    assert dict(read(tmp_path / "markers.csv")) == {state: names[:3] for state, names in genes.items()}
+
+
+def test_rankings_of_every_gene_are_cut_off():
+    genes = [f"CD{at}" for at in range(1, 200)]
+    assert dict(read(pd.DataFrame({"T": genes, "B": genes[::-1]}))) == {"T": genes[:50], "B": genes[::-1][:50]}

@@ -123,3 +123,28 @@ def test_a_prototypes_pixel_is_unknown(shared_data):
 def test_a_repeated_symbol(misread):
     dataset = read_dataset(misread / "repeated_symbol_qk/filtered_feature_bc_matrix.h5")
     assert dataset.counts[:][:, dataset.genes.index.get_loc("Qk")].sum() == 708
+
+
+@pytest.mark.parametrize(("size", "bins"), [(8, 1387), (16, 1079)])
+def test_seurats_bins(misread, size, bins):
+    dataset = read_dataset(misread / "hd_seurat_bin_size/hd.rds", ReadOptions(bin_size=size))
+    assert (dataset.platform, len(dataset.rows), dataset.sections[0].microns_per_unit) == ("visium_hd", bins, 0.25)
+
+
+def test_positions_under_other_names(misread):
+    assert len(read_dataset(misread / "array_row_col/spots.h5ad", ReadOptions(coordinates="col,row")).sections) == 1
+    slides = read_dataset(misread / "atomx_seurat/atomx.rds").sections
+    assert [(each.name, each.microns_per_unit) for each in slides] == [("Slide 1", 1000), ("Slide 2", 1000)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "merscope_sfe/detected_transcripts.csv",
+        "xenium_sfe/transcripts.csv.gz",
+        "cosmx_sfe/Run5642_S3_Quarter_tx_file.csv",
+    ],
+)
+def test_transcripts_are_no_cells(shared_data, name):
+    with pytest.raises(BadInputError, match="a row for each transcript"):
+        read_dataset(shared_data / "vendor" / name)

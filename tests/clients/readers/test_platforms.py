@@ -258,6 +258,7 @@ def test_unknown_inputs_say_what_was_expected(tmp_path):
         ("a.gem", "#STOmicsChip=DP800001TR\n", 0.85),
         ("a.gem", "#StereoChip=C01234A1\n", 0.5),
         ("GSM1_DP8400013846TR_F5.gem", "", 0.715),
+        ("Y01234A1.tissue.gem", "", 0.5),
         ("Brain.gem", "", None),
         ("a.gem", "#Stereo-seqChip=Q1\n", None),
     ],
@@ -299,3 +300,40 @@ def test_matrix_markets_lists_are_read_by_their_content(tmp_path, form):
     assert (list(dataset.genes.index), list(dataset.genes["gene_id"])) == (MADE.genes, MADE.gene_ids)
     assert list(dataset.rows.index) == MADE.barcodes
     np.testing.assert_array_equal(dense(dataset), MADE.counts.toarray())
+
+
+@pytest.mark.parametrize("name", ["features.tsv.gz", "GSE9_features.tsv.gz", "GSE9_genes.tsv.gz"])
+@pytest.mark.parametrize("form", ["{sample}_{file}", "{sample}/{file}", "{accession}_{stem}_{letter}.{suffix}"])
+def test_a_deposits_samples_may_share_their_features(tmp_path, name, form):
+    for sample in ("GSM1_A", "GSM2_B"):
+        made = layouts.write_market(tmp_path / "made", MADE)
+        layouts.positions_table(MADE).to_csv(made / "tissue_positions_list.csv", index=False, header=False)
+        (tmp_path / "GSE9").mkdir(exist_ok=True)
+        (made / "features.tsv.gz").replace(tmp_path / "GSE9" / name)
+        for file in list(made.iterdir()):
+            stem, _, suffix = file.name.partition(".")
+            parts = {"accession": sample[:4], "letter": sample[-1], "stem": stem, "suffix": suffix}
+            target = tmp_path / "GSE9" / form.format(sample=sample, file=file.name, **parts)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
+    dataset = read_dataset(tmp_path / "GSE9")
+    assert ([each.name for each in dataset.sections], list(dataset.genes.index)) == (["GSM1_A", "GSM2_B"], MADE.genes)
+    np.testing.assert_allclose(dataset.positions, np.tile(MADE.positions, (2, 1)))
+
+
+def test_a_sample_takes_no_other_samples_features_and_no_packed_positions(tmp_path):
+    for sample in ("GSM1_", "GSM2_"):
+        layouts.write_market(tmp_path, MADE, sample)
+    (tmp_path / "GSM2_features.tsv.gz").unlink()
+    with pytest.raises(BadInputError, match="GSM2 lacks the features"):
+        read_dataset(tmp_path)
+    (tmp_path / "GSM1_spatial.tar.gz").touch()
+    with pytest.raises(BadInputError, match=r"GSM1_spatial\.tar\.gz\. Unpack"):
+        read_dataset(tmp_path)
+
+
+def test_counts_whose_zeros_are_blank(tmp_path):
+    path = layouts.write_legacy(tmp_path / "s", MADE)
+    table = pd.read_table(path, index_col=0)
+    table.astype(object).where(table > 0).to_csv(path, sep="\t")
+    np.testing.assert_array_equal(dense(read_dataset(path)), MADE.counts.toarray())

@@ -13,10 +13,13 @@ import pytest
 from PIL import Image
 
 from littoral.errors import BadInputError
-from littoral.readers import ReadOptions, read_dataset
+from littoral.readers import ReadOptions, read_dataset, read_input
+from littoral.readers.profiles import read_profiles
+from littoral.sources import store_reference
 from tests.clients.readers import layouts
 from tests.clients.readers.fuzzing import fuzz
 from tests.clients.readers.layouts import dense
+from tests.clients.readers.test_options import ignored_options
 from tests.conftest import ROOT
 
 MADE = layouts.tissue(100, 40, 20)
@@ -111,6 +114,62 @@ def test_spatial_experiment(written):
     dataset = read(written, "spatial.rda")
     assert (dataset.positions is not None, dataset.set_aside) == (True, {"control features": 2})
     assert_shows_each_spot(dataset.sections[0])
+
+
+def test_beads_and_atomx(written):
+    assert read(written, "beads.rds").positions is not None
+    assert read(written, "atomx.rds").sections[0].microns_per_unit == 1000
+
+
+@pytest.mark.parametrize(
+    ("options", "assay", "diameter"),
+    [({"bin_size": 8}, "008um", 32), ({"bin_size": 16}, "016um", 64), ({"segmented": True}, "Polygons", None)],
+)
+def test_seurats_visium_hd(written, options, assay, diameter):
+    dataset = read(written, "hd_v5.rds", **options)
+    section = dataset.sections[0]
+    assert dataset.rows.index.str.startswith(assay).all()
+    assert (dataset.platform, section.microns_per_unit, section.spot_diameter) == ("visium_hd", 0.25, diameter)
+    if diameter is None:
+        np.testing.assert_allclose(dataset.boundaries.vertices[::4], MADE.positions - 2, rtol=1e-6)
+
+
+def test_spatial_feature_experiment_is_in_the_instruments_frame(written):
+    dataset = read(written, "features.rds")
+    assert dataset.sections[0].microns_per_unit == 1
+    np.testing.assert_allclose(dataset.boundaries.vertices[::5], MADE.positions - 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["visium_v4", "imaging_v4", "list", "reference_v4", "reference_sce", "features"])
+def test_no_option_is_ignored(written, tmp_path, name):
+    assert ignored_options(written / f"{name}.rds", tmp_path) == []
+
+
+def test_viewers_get_the_barcodes_of_a_merged_object(written, lab, tmp_path):
+    lab.upload(written / "two_v4.rds").export(tmp_path / "loupe", "loupe")
+    assert list(pd.read_csv(tmp_path / "loupe/slice2.csv")["Barcode"]) == MADE.barcodes
+
+
+@pytest.mark.parametrize("name", ["markers_list.RData", "markers_tests.rds", "markers_table.rds"])
+def test_markers_saved_from_r(written, name):
+    found = read_input("markers", written / name).groupby("state")["gene"].agg(list).to_dict()
+    assert found == {"T cell": ["CD3E", "CD4"], "Myeloid": ["LYZ", "CD68"]}
+
+
+def test_a_workspace_gives_its_only_profiles_and_no_guess_among_lists(written, lab):
+    assert store_reference(lab._transfers, written / "profiles.RData").kind == "dataset"
+    np.testing.assert_array_equal(
+        read_profiles(written / "profiles.RData").counts.toarray(), MADE.counts[:3].toarray() * 10
+    )
+    with pytest.raises(BadInputError, match="markerList, found"):
+        read_input("markers", written / "two_lists.RData")
+
+
+def test_millions_of_tiny_vectors_are_refused_before_they_are_read(tmp_path):
+    header = b"X\n" + np.array([2, 0x40000, 0x20300, 19, 8_000_000], ">i4").tobytes()
+    (tmp_path / "tiny.rds").write_bytes(gzip.compress(header))
+    with pytest.raises(BadInputError, match="separate vectors"):
+        read_dataset(tmp_path / "tiny.rds")
 
 
 def test_objects_and_assays_are_chosen_by_name(written):

@@ -95,3 +95,41 @@ def test_space_rangers_aggregate_without_its_list_of_libraries(tmp_path):
 def test_a_named_column_is_taken_at_its_word():
     dataset = read_dataset(as_anndata(stacked(0)), ReadOptions(section_column="arm"))
     assert [section.name for section in dataset.sections] == ["0", "1"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("overlap", [0.15, 0.08])
+def test_sections_that_overlap_a_little(seed, overlap):
+    rng = np.random.default_rng(seed)
+    table = pd.concat([cells(rng, 50, at * (1 - overlap)).assign(odd_name=f"s{at}") for at in range(2)])
+    shuffled = table.sample(frac=1, random_state=seed)
+    assert_sections_are(read_dataset(as_anndata(shuffled)), shuffled["odd_name"])
+
+
+def test_a_little_overlap_that_no_column_explains_is_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(BadInputError, match="--section-column"):
+        read_dataset(as_anndata(pd.concat([cells(rng, 50), cells(rng, 50, 0.85)])))
+
+
+@pytest.mark.parametrize("name", ["zones/prefrontal_starmap", "real/breast_xenium/cells", "tissues/spleen_codex"])
+def test_real_sections_that_overlap_a_little(shared_data, name):
+    real = read_dataset(shared_data / f"{name}.h5ad")
+    one = pd.DataFrame(real.positions[real.rows["section"].cat.codes == 0], columns=["x", "y"])
+    table = pd.concat([one.assign(odd_name="a"), one.assign(odd_name="b", x=one["x"] + 0.85 * np.ptp(one["x"]))])
+    assert_sections_are(read_dataset(as_anndata(table)), table["odd_name"])
+
+
+@pytest.mark.parametrize("shift", [0, 37.0])
+def test_slides_of_one_grid_that_overlap_a_little(shift):
+    grid = pd.DataFrame(layouts.tissue(1600).positions.round(), columns=["x", "y"])
+    table = pd.concat([grid.assign(odd_name="a"), grid.assign(odd_name="b", x=grid["x"] + 34 * 140 + shift)])
+    assert_sections_are(read_dataset(as_anndata(table)), table["odd_name"])
+
+
+def test_a_third_coordinate_is_a_section_only_where_the_planes_are_apart():
+    rng, table = np.random.default_rng(0), stacked(0)
+    for each, planes, sections in ((table, table["odd_name"].str[1].astype(int), 3), (cells(rng), None, 1)):
+        adata = as_anndata(each[["x", "y"]])
+        adata.obsm["spatial"] = np.c_[each[["x", "y"]], rng.integers(0, 7, len(each)) if planes is None else planes]
+        assert len(read_dataset(adata).sections) == sections
