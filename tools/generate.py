@@ -122,7 +122,7 @@ def parameter(field):
     annotation = f"Literal{list(field.choices)}" if field.choices else special.get(field.type, field.type)
     if field.repeated:
         annotation = "LabelsInput" if field.reads == "labels" else f"Sequence[{annotation}]"
-    if field.required:
+    if field.must_be_given:
         return f"{field.name}: {annotation}"
     return f"{field.name}: {annotation}{' | None' if field.default is None else ''} = {field.default!r}"
 

@@ -10,6 +10,7 @@ from littoral.errors import BadInputError
 
 SERVICES = ("catalog", "preprocessing", "deconvolution", "zones", "analytics")
 TABLE_KINDS = ("markers", "gene_sets", "gene_names", "interactions", "gene_positions", "annotations", "table")
+KEPT_TABLES = ("gene_names", "gene_sets", "interactions", "gene_positions")  # by `littoral knowledge`
 DEFAULT_PROJECT = "default"
 DEFAULT_SCOPES = "openid profile offline_access"
 PROJECT_HEADER = "littoral-project"
@@ -48,6 +49,11 @@ class FieldSpec:
     choices: tuple[str, ...] = ()  # in the enum's order, from 1
     minimum: float | None = None
     maximum: float | None = None
+
+    @property
+    def must_be_given(self) -> bool:
+        """By the user. The client fills in a table that it keeps."""
+        return self.required and self.reads not in KEPT_TABLES
 
 
 @dataclass(frozen=True)

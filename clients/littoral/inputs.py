@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from littoral import knowledge, sources
-from littoral.contracts import FieldSpec, JobSpec
+from littoral.contracts import KEPT_TABLES, FieldSpec, JobSpec
 from littoral.errors import BadInputError, DamagedError, NotFoundError
 from littoral.readers import MARKER_KINDS, MarkerTable
 from littoral.result import Result
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     ModelInput: TypeAlias = Located
     LabelsInput: TypeAlias = Sequence[str] | Mapping[str, str | Sequence[str]]
 
-KEPT_TABLES = ("gene_names", "gene_sets", "interactions", "gene_positions")
-
 
 class Requests:
     def __init__(self, transfers: Transfers) -> None:
@@ -48,6 +46,12 @@ class Requests:
                 given = sources.store(self._transfers, field.reads, given, genes=self._genes(job, request)).id
             if given is None and field.reads in KEPT_TABLES and not field.repeated:
                 given = self._kept_table(field.reads)
+                if given is None and field.required:
+                    raise BadInputError(
+                        "MISSING_OPTION",
+                        f"{job.name} needs {field.name}. Give it, or keep a table for every analysis with `littoral "
+                        f"knowledge add {field.reads} FILE` or `littoral knowledge download {field.reads}`.",
+                    )
             if given is None:
                 continue
             if field.reads == "labels" and isinstance(given, Mapping):

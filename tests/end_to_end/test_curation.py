@@ -142,7 +142,7 @@ def test_attached_columns_count_as_labels_and_outlive_later_analyses(lab, hubs, 
     again = lab.find_hubs(added, hubs=2)
     assert set(again["hub"]) == {"Hub 1", "Hub 2"} and again["grade"].equals(added["grade"])
     found = lab.measure_composition(again, by="grade")["composition"]
-    assert set(found["region"]) == {"G3", "low"} and "CD8 T" in set(found["state"])
+    assert set(found["region"]) == {"G3", "low", "the rest"} and "CD8 T" in set(found["state"])
     again.export(tmp_path / "loupe", "loupe")
     assert {"grade", "cell_type", "hub"} <= set(pd.read_csv(tmp_path / "loupe/upper.csv"))
     assert "From the data: cell_type" not in lab.report(again, tmp_path / "report.html").read_text()

@@ -176,7 +176,7 @@ def test_poor_data_give_a_result_or_a_refusal_but_never_an_empty_result(lab, fla
     ):
         with pytest.raises(BadInputError, match=refused[name]) if name in refused else nullcontext():
             result = getattr(lab, name)(result, **by)
-    assert result["region_frequency"]["rows"].sum() == data.obs["zone"].notna().sum()
+    assert result["region_frequency"]["rows"].sum() == data.n_obs
     if flaw == "no types":
         assert set(result["contacts"]["state"]) == {"left", "right"} and "between regions" in result.notes[0]
     if flaw == "gaps":

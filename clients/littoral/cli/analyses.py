@@ -37,7 +37,7 @@ def _option(field: FieldSpec) -> click.Option:
     return click.Option(
         [names],
         multiple=is_many,
-        required=field.required,
+        required=field.must_be_given,
         show_default=True,
         metavar=METAVARS.get(field.type),
         callback=_pairs if field.type == "mapping" else None,

@@ -73,6 +73,7 @@ def _write_tables(result: Result, folder: Path) -> None:
     from littoral.exports import write_csv
     from littoral.exports.annotated import COORDINATES
     from littoral.store.corrected import SOURCES
+    from littoral.store.selection import OMITTED
 
     job, stored = JOBS[result.kind], result.view.history[-1].stored
     per_row = {name: result[name] for name in stored.matrix_names if not name.endswith(COORDINATES) and name != SOURCES}
@@ -81,7 +82,8 @@ def _write_tables(result: Result, folder: Path) -> None:
         is_taken = name in (*per_row, *stored.table_names)
         per_row[f"{name}_by_row" if is_taken else name] = result.columns[stored.added_columns]
     for name, table in result.tables.items():
-        write_csv(table, folder / f"{Path(name).name}.csv")
+        if name != OMITTED:
+            write_csv(table, folder / f"{Path(name).name}.csv")
     for name, table in per_row.items():
         write_csv(table.rename_axis("id"), folder / f"{Path(name).name}.csv")
 

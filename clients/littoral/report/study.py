@@ -21,6 +21,7 @@ from littoral.report.titles import CURATION, STEP_TITLES, TABLE_TITLES
 from littoral.report.verdict import Verdict, in_a_sentence
 from littoral.store.cautions import ABSENT, RANK, audit_verdicts, caution_tables, cautions_in
 from littoral.store.output import GUIDES, Chart
+from littoral.store.selection import OMITTED
 from littoral.store.view import SUBSET, Step, View
 
 OPENING_MAPS = ("proportions", "cell_type", "zone")
@@ -120,7 +121,7 @@ class Study:
             if self.maps and quality.left_out(step):
                 self.maps.add(f"{analysis.title}: what was analysed", layers.of_source(name), aside=True)
         wide = {chart.source for chart in step.stored.charts if chart.kind == "heatmap" and not chart.x}
-        for name in (name for name in step.stored.table_names if not name.endswith(GUIDES)):
+        for name in (name for name in step.stored.table_names if not name.endswith(GUIDES) and name != OMITTED):
             frame = view.table(name).drop(columns=RANK, errors="ignore")
             table = self._tables.add(name, frame, frame.columns[1:] if name in wide else self.palette)
             if name.endswith(AUDIT):

@@ -15,6 +15,7 @@ from littoral.store.dataset import Dataset
 from littoral.store.meanings import meaning_from_json
 from littoral.store.model_file import decode_model
 from littoral.store.output import Amendment, Chart, Output
+from littoral.store.selection import OMITTED
 from littoral.store.supersession import Name
 from littoral.store.templates import by_plain_text, with_texts
 
@@ -164,6 +165,10 @@ def _tables(export: Export, step: dict[str, Any], dataset: Dataset, lost_labels:
     for name, described in step["tables"].items():
         if not isinstance(table := export.get(f"uns/{name}"), pd.DataFrame):
             continue
+        if name == OMITTED and (
+            dataset.positions is None or numbers_digest(dataset.positions) != export.contents["positions"]
+        ):
+            continue  # its places are in the frame that was exported
         table = restore_frame(table, described["columns"])
         if described["by_gene"]:
             # Analyses read these by position.

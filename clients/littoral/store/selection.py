@@ -10,6 +10,8 @@ import pandas as pd
 
 from littoral.store.dataset import Array, Boundaries, Dataset, RowSlices
 
+OMITTED = "omitted_rows"  # a subset's table of where the other rows of its sections lay
+
 
 class Deferred:
     """An array that is computed when its values are first asked for."""

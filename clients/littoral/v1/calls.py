@@ -277,7 +277,7 @@ class Calls(ABC, Generic[Outcome]):
     def compare_signalling(
         self,
         source: DataInput,
-        interactions: TableInput,
+        interactions: TableInput | None = None,
         *,
         group: str = "group",
         control: str | None = None,
@@ -735,7 +735,7 @@ class Calls(ABC, Generic[Outcome]):
     def enrichment(
         self,
         source: DataInput,
-        gene_sets: TableInput,
+        gene_sets: TableInput | None = None,
         *,
         by: str | None = None,
         regions: Sequence[str] | None = None,
@@ -772,7 +772,7 @@ class Calls(ABC, Generic[Outcome]):
     def score_pathways(
         self,
         source: DataInput,
-        gene_sets: TableInput,
+        gene_sets: TableInput | None = None,
         *,
         sets: Sequence[str] | None = None,
         gene_names: TableInput | None = None,
@@ -890,7 +890,7 @@ class Calls(ABC, Generic[Outcome]):
     def find_signalling(
         self,
         source: DataInput,
-        interactions: TableInput,
+        interactions: TableInput | None = None,
         *,
         label: str | None = None,
         by: str | None = None,

@@ -9,9 +9,10 @@ import pandas as pd
 
 from littoral_models.analytics.nulls import Statistic
 from littoral_models.analytics.status import OK
+from littoral_models.analytics.strata import crossed, find_cores
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.numerics.arrays import Array
-from littoral_models.numerics.spatial import section_rows
+from littoral_models.numerics.spatial import nearest_rows, section_rows
 from littoral_models.numerics.statistics import benjamini_hochberg
 
 WHOLE = "Whole tissue"
@@ -45,6 +46,15 @@ class Labels:
 
 
 @dataclass(frozen=True)
+class Omitted:
+    """The rows that a subset left out of its sections."""
+
+    positions: Array
+    sections: Array
+    others: Array  # whether each was left out for its type, rather than for where it lies
+
+
+@dataclass(frozen=True)
 class Tissue:
     shares: Array  # rows × states, float32; all zero in a row that was not analysed
     states: tuple[str, ...]
@@ -53,18 +63,57 @@ class Tissue:
     strata: Array | None = None  # a code for each row, finer than the sections; tests compare only within them
     unassigned: Array | None = None  # in a spot fit, each row's share that belongs to no state
     absent: tuple[str, ...] = ()  # states that were fitted, but that no section holds
+    omitted: Omitted | None = None
+    others: Array | None = None  # whether each row is a cell of some other type: it has no share, but chance counts it
 
     @staticmethod
     def of_types(
-        types: Labels, sections: Labels, positions: Array | None = None, strata: Array | None = None
+        types: Labels,
+        sections: Labels,
+        positions: Array | None = None,
+        strata: Array | None = None,
+        omitted: Omitted | None = None,
     ) -> "Tissue":
         one_hot = np.eye(len(types) + 1, len(types), dtype=np.float32)[types.codes]
-        return Tissue(one_hot, types.names, sections, positions, strata)
+        return Tissue(one_hot, types.names, sections, positions, strata, omitted=omitted)
+
+    @cached_property
+    def whole(self) -> "Tissue":
+        """With the omitted rows after its own. They decide who touches whom, and have no share of any state."""
+        if (omitted := self.omitted) is None:
+            return self
+        positions, added = np.r_[self.points, omitted.positions], len(omitted.sections)
+        sections = Labels(np.r_[self.sections.codes, omitted.sections], self.sections.names)
+        strata = None if self.strata is None else self.extended(self.strata)
+        if strata is not None and omitted.others.any():  # a core may have no row left
+            strata = crossed(sections.codes, [strata, find_cores(positions, sections.codes)])
+        return Tissue(
+            np.pad(self.shares, ((0, added), (0, 0))),
+            self.states,
+            sections,
+            positions,
+            strata,
+            None if self.unassigned is None else np.pad(self.unassigned, (0, added)),
+            self.absent,
+            others=np.r_[np.zeros(len(self.shares), bool), omitted.others],
+        )
+
+    def extended(self, values: Array) -> Array:
+        """For the rows of `whole`. A cell of another type has the region, patient and so on of the nearest row."""
+        return values if self.omitted is None else np.r_[values, values[self._nearest]]
+
+    @cached_property
+    def _nearest(self) -> Array:
+        assert self.omitted is not None
+        asked = np.where(self.omitted.others, self.omitted.sections, -1)
+        return nearest_rows(self.points, self.placed, self.omitted.positions, asked)
 
     @cached_property
     def analysed(self) -> Array:
         """With no states at all, every row counts."""
-        return np.asarray(self.totals > 0) if self.states else np.ones(len(self.shares), bool)
+        if not self.states:
+            return np.ones(len(self.shares), bool)
+        return np.asarray((self.totals > 0) | (False if self.others is None else self.others))
 
     @cached_property
     def totals(self) -> Array:
@@ -74,9 +123,9 @@ class Tissue:
     @cached_property
     def types(self) -> Array | None:
         """Each row's only state, or -1. None where rows are mixtures."""
-        if not self.states or self.unassigned is not None or np.count_nonzero(self.shares) > self.analysed.sum():
+        if not self.states or self.unassigned is not None or np.count_nonzero(self.shares) > (self.totals > 0).sum():
             return None
-        return np.where(self.analysed, self.shares.argmax(axis=1), -1)
+        return np.where(self.totals > 0, self.shares.argmax(axis=1), -1)
 
     @property
     def points(self) -> Array:

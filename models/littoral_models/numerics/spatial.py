@@ -30,6 +30,15 @@ def spacing(positions: Array) -> float:
     return float(np.median(nearest)) if len(nearest) else 0.0
 
 
+def nearest_rows(positions: Array, sections: Array, places: Array, place_sections: Array) -> Array:
+    """For each place, the nearest row of its section; -1 if it has none."""
+    nearest, rows_of = np.full(len(places), -1), {sections[rows[0]]: rows for rows in section_rows(sections)}
+    for asked in section_rows(place_sections):
+        if (rows := rows_of.get(place_sections[asked[0]])) is not None:
+            nearest[asked] = rows[cKDTree(positions[rows], balanced_tree=False).query(places[asked])[1]]
+    return nearest
+
+
 def neighbour_graph(positions: Array, sections: Array, neighbours: int, longest: float | None = None) -> Sparse:
     """The union of each row's nearest neighbours, as a symmetric 0/1 matrix without self-pairs."""
     pairs = []

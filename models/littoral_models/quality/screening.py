@@ -16,6 +16,7 @@ from littoral_models.numerics.statistics import ratio
 GOOD, EMPTY, SHALLOW, SHALLOW_REGION, DEEP = "good", "no counts", "low depth", "shallow region", "high depth"
 MITOCHONDRIAL, CONTROLS = "high mitochondrial share", "high control share"
 OUTSIDE, SMALL, LARGE, POOR = "outside the tissue", "very small", "very large", "poor"
+# Results store positions in this list, so add to its end.
 FLAGS = (GOOD, OUTSIDE, EMPTY, SHALLOW, SHALLOW_REGION, DEEP, MITOCHONDRIAL, CONTROLS, SMALL, LARGE)
 MITOCHONDRIAL_GENE = re.compile(r"(.*_)?MT[-.]", re.IGNORECASE)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from littoral.store.meanings import Table
@@ -70,18 +71,24 @@ def compare_composition(request: messages.CompareCompositionRequest, context: Co
     tables = {key: each.assign(state=name(each)) if "state" in each else each for key, each in output.tables.items()}
     meanings = dict.fromkeys(tables, Table(_design_columns(request)))
     notes = (*output.notes, "Shares sum to one, so a rise in one state lowers the others.")
+    if regions and selection.REST in regions.names:
+        sections, is_rest = scene.view.section_codes, regions.rows_of(selection.REST)
+        if blank := len(np.setdiff1d(sections[is_rest], sections[(regions.codes >= 0) & ~is_rest])):
+            notes += (f"Nothing is drawn in {blank} section(s), which count as having none of each region.",)
     return replace(output, tables=tables, meanings=meanings, notes=notes)
 
 
 def compare_colocalisation(request: messages.CompareColocalisationRequest, context: Context) -> Output:
     scene, cohort = _study(request, context)
-    graph = touching_graph(scene.tissue, scene.distance(request.max_distance_um), context.monitor)
+    tissue, whole = scene.tissue, scene.tissue.whole
+    everybody, chosen = replace(cohort, samples=tissue.extended(cohort.samples)), scene.within(request.region)
+    graph = touching_graph(whole, scene.distance(request.max_distance_um), context.monitor)
     return _output(
         request,
         scene,
         "colocalisation",
         cohort,
-        measures.compare_colocalisation(cohort, scene.tissue, graph, scene.within(request.region)),
+        measures.compare_colocalisation(everybody, whole, graph, tissue.extended(chosen)),
         lambda tests: (
             mention_each(scene.labelling, tests["state"]) + " with " + mention_each(scene.labelling, tests["partner"])
         ),

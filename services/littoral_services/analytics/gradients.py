@@ -10,6 +10,7 @@ from littoral.v1 import programmes_pb2 as messages
 from littoral_models.analytics.programmes import trajectories
 from littoral_models.analytics.programmes.profiles import long_profile, profile
 from littoral_models.analytics.programmes.pseudospace import pseudospace as find_pseudospace
+from littoral_models.analytics.tissue import Labels
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
 from littoral_services.analytics import selection
@@ -32,7 +33,7 @@ def pseudospace(request: messages.PseudospaceRequest, context: Context) -> Outpu
         data,
         chosen,
         None if space == "expression" else selection.embedding_of(view, space),
-        selection.labels_of(view, by).codes if by else None,
+        Labels.of(selection.regions_of(view, by)).codes if by else None,
         _start(request, context, by) if request.start else None,
         request.seed,
         context.monitor,
@@ -85,7 +86,7 @@ def pseudospace(request: messages.PseudospaceRequest, context: Context) -> Outpu
 def find_trajectory(request: messages.FindTrajectoryRequest, context: Context) -> Output:
     view = context.open(request.source)
     space, by = selection.embedding_name(view, request.embedding), request.by or selection.first_column(view)
-    embedding, zones = selection.embedding_of(view, space), selection.labels_of(view, by)
+    embedding, zones = selection.embedding_of(view, space), selection.regions_of(view, by)
     names = list(zones.categories)
     start, end = (
         names.index(selection.known(by, [each], names)[0]) if each else None for each in (request.start, request.end)
@@ -158,7 +159,7 @@ def find_trajectory(request: messages.FindTrajectoryRequest, context: Context) -
 
 def _start(request: messages.PseudospaceRequest, context: Context, by: str) -> Array:
     view = context.open(request.source)
-    regions = selection.labels_of(view, by) if by else pd.Categorical([])
+    regions = selection.regions_of(view, by) if by else pd.Categorical([])
     if request.start in regions.categories:
         return np.asarray(regions == request.start, float)
     index = gene_index(view, context.optional_table(request.gene_names))

@@ -45,8 +45,10 @@ def colocalise(request: messages.ColocaliseRequest, context: Context) -> Output:
     tissue = scene.optional_tissue
     if tissue.positions is None or len(tissue.states) < 2:
         return Output(notes=(NO_POSITIONS if tissue.positions is None else f"This needs two states. {NO_STATES}",))
+    tissue = tissue.whole
     graph = touching_graph(tissue, scene.distance(request.max_distance_um), context.monitor)
-    regions, notes = _regions_within_limit(tissue, scene.regions)
+    regions, notes = _regions_within_limit(tissue, scene.on_whole(scene.regions))
+    notes += scene.subset_notes
     table = colocalisation.colocalise(tissue, graph, regions, context.monitor)
     network = significant(table).query("cross_correlation > 0")[
         ["region", "state", "partner", "cross_correlation", "fdr"]
@@ -100,13 +102,15 @@ def find_contacts(request: messages.FindContactsRequest, context: Context) -> Ou
     regions, notes = _regions_within_limit(tissue, regions)
     if regions and not tissue.states:
         notes.append(f"These are contacts between regions, not between types. {NO_STATES}")
-        tissue, regions = Tissue.of_types(regions, scene.sections, scene.positions, scene.strata), None
+        place = scene.sections, scene.positions, scene.strata, scene.omitted(scene.region_column)
+        tissue, regions = Tissue.of_types(regions, *place), None
         scene = replace(scene, label=scene.region_column)
+    tissue, regions = tissue.whole, scene.on_whole(regions)
     graph = touching_graph(tissue, scene.distance(request.max_distance_um), context.monitor)
     table = contacts.find_contacts(tissue, graph, request.permutations, request.seed, context.monitor)
     tables = {"contacts": table, "contact_matrix": _both_ways(table, "log2_enrichment", tissue.states)}
     facts, method = count_tests(table, "contact_pairs"), ""
-    notes += [*scene.absence_notes, *untested(table, "pairs")]
+    notes += [*scene.subset_notes, *scene.absence_notes, *untested(table, "pairs")]
     caption = "1 means twice the contacts that chance would give, and -1 half."
     charts = [
         Chart("heatmap", "Who touches whom", "contact_matrix", "partner", "state", "log2_enrichment", caption=caption)
@@ -139,12 +143,15 @@ def moran(request: messages.MoranRequest, context: Context) -> Output:
     if not request.features and scene.view.dataset.values == "counts":
         rows = sample_rows(np.arange(len(tissue.shares)), ROWS_TO_CHOOSE_GENES, np.random.default_rng(request.seed))
         genes = scene.expression.variable(rows)[0]
+    kept, tissue = len(tissue.shares), tissue.whole
     graph = touching_graph(tissue, scene.distance(request.max_distance_um), context.monitor)
     kinds: dict[str, tuple[Array | Sparse, list[str], Array]] = {}
     if len(states):
         kinds["state"] = tissue.shares[:, states], _state_names(scene, states), tissue.analysed
     if len(genes):
-        kinds["gene"] = scene.logged(genes), list(scene.expression.genes[genes]), scene.expression.measuring(genes)
+        logged, measuring = scene.logged(genes), np.pad(scene.expression.measuring(genes), (0, graph.shape[0] - kept))
+        logged.resize(len(measuring), len(genes))
+        kinds["gene"] = logged, list(scene.expression.genes[genes]), measuring
     if not kinds:
         raise InputError("NO_STATES", f"No gene varies here. {NO_STATES}")
     tables = []
@@ -162,7 +169,7 @@ def moran(request: messages.MoranRequest, context: Context) -> Output:
     bars = "Near 1, a gene or state forms patches; near 0, it is scattered."
     spots = "High where a place and its neighbours are all well above, or all well below, the section's mean."
     return Output(
-        matrices={"local_moran": pd.DataFrame(local)},
+        matrices={"local_moran": pd.DataFrame(local)[:kept]},
         tables={"moran": table},
         meanings={"moran": OF_ROWS},
         facts=count_tests(table, "features"),
@@ -191,6 +198,9 @@ def cross_k(request: messages.CrossKRequest, context: Context) -> Output:
             found.append(scene.logged(genes).toarray() > 0)
         marks.append(np.hstack(found).prod(axis=1))
         chosen = chosen & (scene.expression.measuring(genes) if len(genes) else tissue.analysed)
+    if {request.feature, request.around} <= set(tissue.states):  # the genes of omitted cells are not known
+        chosen, tissue = tissue.extended(chosen) & tissue.whole.analysed, tissue.whole
+        marks = [np.pad(mark, (0, len(chosen) - len(mark))) for mark in marks]
     k = ripley.cross_k(
         tissue, marks[0], marks[1], chosen, scene.distance(request.max_distance_um), request.seed, context.monitor
     )

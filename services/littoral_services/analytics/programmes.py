@@ -223,8 +223,9 @@ def score_pathways(request: messages.ScorePathwaysRequest, context: Context) -> 
 
 def _design(request: Comparison, view: View) -> _Design:
     by = request.by or selection.first_column(view)
-    labels, focal = Labels.of(selection.labels_of(view, by)), selection.rows_with(view, "cell_type", request.cell_types)
-    others = [name for name in labels.names if name not in request.versus]
+    labels = Labels.of(selection.regions_of(view, by))
+    focal = selection.rows_with(view, "cell_type", request.cell_types)
+    others = [name for name in labels.names if name not in (*request.versus, selection.REST)]
     regions, versus = (
         [labels.names.index(name) for name in selection.known(by, names, labels.names)]
         for names in (request.regions or others, request.versus)

@@ -1,7 +1,7 @@
 """Turn a request's data into the tissue, regions and genes that spatial analyses take."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -14,13 +14,14 @@ from littoral.store.view import View
 from littoral_models.analytics.neighbourhood.touching import section_radii
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.status import OK
-from littoral_models.analytics.tissue import Labels, Tissue
+from littoral_models.analytics.tissue import Labels, Omitted, Tissue
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array, Sparse
 from littoral_models.numerics.statistics import FALSE_DISCOVERY_RATE, ratio
 from littoral_services.analytics import selection
 from littoral_services.analytics.presence import PresentStates, present_states, present_types
+from littoral_services.shared.omitted import omitted_rows
 from littoral_services.shared.tissue import tissue_sections
 
 Facts: TypeAlias = dict[str, str | float | int | bool]
@@ -68,6 +69,23 @@ class Scene:
         if self.view.dataset.positions is None:
             return None
         return np.asarray(self.view.microns if self.in_microns else self.view.positions, np.float64)
+
+    def omitted(self, labelling: str = "") -> Omitted | None:
+        if (omitted := omitted_rows(self.view, labelling)) is None or not self.in_microns:
+            return omitted
+        scales = np.array([section.microns_per_unit for section in self.view.dataset.sections])
+        return replace(omitted, positions=omitted.positions * scales[omitted.sections, None])
+
+    def on_whole(self, regions: Labels | None) -> Labels | None:
+        """For the rows of the tissue's `whole`."""
+        return regions and replace(regions, codes=self.optional_tissue.extended(regions.codes))
+
+    @property
+    def subset_notes(self) -> tuple[str, ...]:
+        if (omitted := self.optional_tissue.omitted) is None:
+            return ()
+        chance = "cells of the types that it left out" if omitted.others.any() else "only its own rows"
+        return (f"Neighbours are those of the whole tissue, before the subset. Chance counts {chance}.",)
 
     @property
     def in_microns(self) -> bool:
@@ -127,14 +145,15 @@ class Scene:
         if not self.label and "proportions" in self.view.matrix_names:
             found = self._present
             values, names = np.nan_to_num(found.shares.to_numpy()), tuple(found.shares.columns)
-            return Tissue(values, names, self.sections, self.positions, self.strata, found.unassigned, found.absent)
+            place = self.sections, self.positions, self.strata
+            return Tissue(values, names, *place, found.unassigned, found.absent, self.omitted())
         types = self.labels(self.labelling) if self.labelling else Labels(np.full(len(self.view.ids), -1), ())
         if self.labelling and not self.label:
             types = Labels.of(present_types(self.view, types.column(), self.named))
         types = Labels(np.where(self.sections.codes >= 0, types.codes, -1), types.names)
         if not self.keep_unknown and UNKNOWN in types.names:
             types = Labels.of(types.column().remove_categories(UNKNOWN))
-        return Tissue.of_types(types, self.sections, self.positions, self.strata)
+        return Tissue.of_types(types, self.sections, self.positions, self.strata, self.omitted(self.labelling))
 
     @property
     def tissue(self) -> Tissue:
@@ -153,7 +172,7 @@ class Scene:
 
     @cached_property
     def regions(self) -> Labels | None:
-        return self.labels(self.region_column) if self.region_column else None
+        return Labels.of(selection.regions_of(self.view, self.region_column)) if self.region_column else None
 
     @property
     def required_regions(self) -> Labels:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from littoral.curation.keys import DESIGN_COLUMNS
 from littoral.store.corrected import corrected_counts
+from littoral.store.supersession import amends
 from littoral.store.view import View
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.tissue import present_among
@@ -24,6 +26,8 @@ EMBEDDINGS = ("zone_embedding", "latent", "cell_latent")
 # Zones describe surroundings, so their embedding is the last resort where each row's own expression is the point.
 OWN_EXPRESSION_FIRST = (*EMBEDDINGS[1:], EMBEDDINGS[0])
 MOST_LABELS = 500
+REST = "the rest"
+THROUGHOUT = 0.9
 
 
 def expression_of(view: View, sections: Array | None = None, *, stratified: bool = False) -> Expression:
@@ -67,6 +71,27 @@ def labels_of(view: View, name: str) -> pd.Categorical:
     return labels.rename_categories([str(label) for label in labels.categories])
 
 
+def regions_of(view: View, name: str) -> pd.Categorical:
+    """Tissue that the user left undrawn is the rest. What an analysis could not label is in no region.
+
+    Nor is a row whose patient, group or batch is unknown.
+    """
+    labels = labels_of(view, name)
+    is_own = view.column_names[name] is view.steps[0].stored or amends(view.authors(("column", name))[0].kind)
+    is_undrawn = labels.isna() & (tissue_sections(view) >= 0)
+    if not (is_own and is_undrawn.any()) or name in DESIGN_COLUMNS:
+        return labels
+    # Where the labelled sections are labelled throughout, a blank one was not looked at.
+    is_seen = np.isin(view.section_codes, view.section_codes[~labels.isna()])
+    if is_undrawn[is_seen].sum() < (1 - THROUGHOUT) * is_seen.sum():
+        is_undrawn &= is_seen
+    if not is_undrawn.any():
+        return labels
+    labels = labels.set_categories([*labels.categories.drop(REST, errors="ignore"), REST])
+    labels[is_undrawn] = REST
+    return labels
+
+
 def known(what: str, names: Sequence[str], among: Iterable[str]) -> list[str]:
     """The names without repeats, or all of `among` when there are none."""
     available = list(among)
@@ -79,7 +104,7 @@ def rows_with(view: View, column: str, labels: Sequence[str]) -> Array:
     """A mask of the rows that have one of the labels; of every row when none is named."""
     if not labels:
         return np.ones(len(view.ids), bool)
-    values = labels_of(view, column)
+    values = regions_of(view, column) if REST in labels else labels_of(view, column)
     return np.asarray(values.isin(known(column.replace("_", " "), labels, values.categories)))
 
 

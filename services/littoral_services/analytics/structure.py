@@ -115,7 +115,8 @@ def tessellate(request: messages.TessellateRequest, context: Context) -> Output:
     tissue, longest = scene.optional_tissue, scene.distance(request.max_distance_um)
     colour = request.by or selection.first_column(scene.view) or "tile_area"
     selection.known("column", [colour], [*scene.view.column_names, *scene.view.matrix_names, "tile_area"])
-    graph, placed = touching_graph(tissue, longest, context.monitor), tissue.placed >= 0
+    placed = tissue.placed >= 0
+    graph = touching_graph(tissue.whole, longest, context.monitor)[: len(placed)]
     columns = {
         "tile_area": tile_areas(tissue, longest),
         "tile_neighbours": np.where(placed, np.diff(graph.indptr), np.nan),
@@ -123,7 +124,7 @@ def tessellate(request: messages.TessellateRequest, context: Context) -> Output:
     }
     return Output(
         columns=pd.DataFrame(columns),
-        facts={"touching_pairs": graph.nnz // 2, "distance_unit": scene.unit},
+        facts={"touching_pairs": graph[:, : len(placed)].nnz // 2, "distance_unit": scene.unit},
         charts=(Chart("voronoi", "Voronoi map", colour, caption="A tile is the area nearest to one cell or spot."),),
         method="Each section's centroids were tessellated into Voronoi tiles, clipped so that none spans a hole.",
     )

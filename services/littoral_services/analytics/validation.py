@@ -173,9 +173,8 @@ def _joint_table(plane: Array, tissue: View, reference: View) -> pd.DataFrame:
 def latent_density(request: messages.LatentDensityRequest, context: Context) -> Output:
     view = context.open(request.source)
     by = request.group or selection.first_column(view, ["group", "section"])
-    others = (
-        selection.rows_with(view, by, [request.control] if request.control else []) & view.column(by).notna().to_numpy()
-    )
+    labels = selection.regions_of(view, by)
+    others = selection.rows_with(view, by, [request.control] if request.control else []) & ~labels.isna()
     sides = np.select([selection.rows_with(view, by, [request.case]), others], [1, 0], -1)
     if "umap" in view.matrix_names and not request.embedding:
         plane, matrices = selection.embedding_of(view, "umap"), {}
@@ -199,7 +198,7 @@ def latent_density(request: messages.LatentDensityRequest, context: Context) -> 
         "latent_distances": pd.DataFrame(distances, columns=["cell_type", "distance", "status"]),
     }
     if zone := selection.first_column(view, selection.REGION_COLUMNS):
-        zones = selection.labels_of(view, zone)
+        zones = selection.regions_of(view, zone)
         shares = {name: frequencies(zones, part, owners) for name, part in parts.items()}
         tables["latent_frequencies"] = pd.concat(shares, names=["cell_type"]).reset_index(level=0)
     return Output(
@@ -235,7 +234,9 @@ def latent_density(request: messages.LatentDensityRequest, context: Context) -> 
 
 def _variable(view: View, name: str, index: GeneIndex) -> pd.Series:
     if name in view.column_names:
-        return view.column(name)
+        values = view.column(name)
+        is_drawn = isinstance(values.dtype, pd.CategoricalDtype) and values.nunique() <= selection.MOST_LABELS
+        return pd.Series(selection.regions_of(view, name), values.index) if is_drawn else values
     if name == "histology":
         if (patches := view.dataset.patches) is None:
             raise InputError("NO_IMAGE", "The data has no histology. Upload it with its image.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.curation.attaching import overlaid
 from littoral.store.meanings import COUNT, Labelling, Table
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mention
@@ -16,12 +17,14 @@ from littoral_models.quality import screening as quality
 from littoral_models.quality.fields import field_table, seam_tables
 from littoral_models.quality.seams.search import find_seams
 from littoral_services.runtime.context import Context
+from littoral_services.runtime.screening import given_flags
 from littoral_services.shared.batches import field_column, fields_of
 from littoral_services.shared.tissue import tissue_sections
 
 # Columns of cell size, with the power that makes an area of each. The first that the data have is used.
 SIZES = {r"(cell\W*_?)?area(\W*_?[uµ]m.?2)?": 1.0, r"(cell\W*_?)?volume": 2 / 3}
 FEWEST_SIZES = 50
+FOUND = "quality_code"  # the check's own finding, as a position in FLAGS
 SEAMS = Chart(
     "map",
     "Seams between fields of view",
@@ -40,9 +43,13 @@ def check_quality(request: CheckQualityRequest, context: Context) -> Output:
         data.counts, view.genes, sections, names, data.positions, controls, areas, context.monitor
     )
     found, tables = _by_field(view, found, context)
+    own, judged = _own_flags(view), found.rows["quality"]
+    found = replace(found, rows=found.rows.assign(quality=overlaid(judged, own), **{FOUND: judged.cat.codes}))
     flags = found.rows.groupby([view.column("section").array, "quality"], observed=True).size()
     poor = found.sections[found.sections["quality"] != quality.GOOD]
     notes = [f"Section {mention('section', row.section)} is poor: {row.problems}." for row in poor.itertuples()]
+    if count := own.count():
+        notes.append(f"{count:,} rows keep the flag that you gave them.")
     if "field_quality" in tables and (count := (tables["field_quality"]["quality"] != quality.GOOD).sum()):
         notes.append(f"{count} field(s) of view are poor: see field_quality.")
     sizes = f" So were cells whose area lay as far, and {quality.AREA_FOLD:g}-fold, from it." * (areas is not None)
@@ -79,6 +86,15 @@ def check_quality(request: CheckQualityRequest, context: Context) -> Output:
         f"{sizes} Each section was compared with the median of the others, and searched for straight borders at which "
         "cells of every type change their expression.",
     )
+
+
+def _own_flags(view: View) -> pd.Series:
+    """Whatever differs from an earlier check's finding, however it was drawn, renamed or edited."""
+    flags = given_flags(view)
+    if FOUND not in view.column_names:
+        return flags
+    found = pd.Series(dict(enumerate(quality.FLAGS))).reindex(view.column_names[FOUND].column(FOUND))
+    return flags.mask(flags.to_numpy(object) == found.to_numpy())
 
 
 def _by_field(view: View, found: quality.Quality, context: Context) -> tuple[quality.Quality, dict[str, pd.DataFrame]]:

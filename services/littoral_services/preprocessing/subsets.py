@@ -1,21 +1,25 @@
 """Keep some rows. Tables that count the other rows are recomputed or dropped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from littoral.store.meanings import Table
 from littoral.store.output import Output
+from littoral.store.selection import OMITTED
 from littoral.store.supersession import amends
 from littoral.store.view import Step, View
 from littoral.v1.curation_pb2 import SubsetRequest
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.numerics.arrays import Array
 from littoral_services.runtime.context import Context
+from littoral_services.runtime.screening import failing_flags
 from littoral_services.shared import labellings, state_tables
 from littoral_services.shared.amending import Changes, counts_table
 from littoral_services.shared.labellings import STATES
+from littoral_services.shared.omitted import NO_LABEL, omitted_table
 
 FIGURES_OF_ROWS = ("share", "cells", "rows", "p_value", "spot")
 
@@ -27,11 +31,12 @@ def subset(request: SubsetRequest, context: Context) -> Output:
         keep["section"] = [*keep.get("section", ()), *request.sections]
     if not keep and not drop:
         raise InputError("MISSING_OPTION", "Say what to keep: give sections, keep or drop.")
-    is_kept, rules = np.ones(len(view.ids), bool), []
+    failed, rules = dict[str, Array](), []
     for verb, chosen in {"was": keep, "was not": drop}.items():
         for column, labels in chosen.items():
-            is_kept &= _rows_with(view, column, labels) == (chosen is keep)
+            failed[column] = failed.get(column, False) | (_rows_with(view, column, labels) != (chosen is keep))
             rules.append(f"whose {'leading state' if column == STATES else column} {verb} {' or '.join(labels)}")
+    is_kept = ~np.any(list(failed.values()), axis=0)
     rule, rows = " and ".join(rules), np.flatnonzero(is_kept)
     if not len(rows):
         raise InputError("NOTHING_FOUND", f"There is no spot or cell {rule}. Ask for less.")
@@ -41,11 +46,21 @@ def subset(request: SubsetRequest, context: Context) -> Output:
     for step in part.steps[1:] if len(rows) < len(is_kept) else ():
         before = Output(tables={name: step.stored.table(name) for name in step.stored.table_names})
         changes.take(before, Output(tables=_tables_of(part, step, before.tables, keeps_sections_whole)))
+    if (omitted := _omitted(view, failed, keep)) is not None:
+        changes.tables[OMITTED] = omitted
     notes = [f"{len(rows):,} of {len(is_kept):,} spots or cells were kept."]
     if any(step.stored.has_model for step in view.steps):
         notes.append("Earlier steps' models, markers, checks and notes still come from the whole data.")
     output = changes.output(*notes, method=f"Only spots or cells {rule} were kept.")
+    output = replace(output, meanings={**output.meanings, OMITTED: Table(basis="input", derived_from=())})
     return replace(output, kept_rows=rows, facts={"rows": len(rows), "sections": len(part.dataset.sections)})
+
+
+def _omitted(view: View, failed: dict[str, Array], keep: Iterable[str]) -> pd.DataFrame | None:
+    """A cell without a type is of no other type either."""
+    unlabelled = [view.column(column).isna().to_numpy() for column in keep if column != STATES]
+    causes = failed | {NO_LABEL: np.any(unlabelled, axis=0)} if unlabelled else failed
+    return omitted_table(view, causes, failing_flags(view).isna().to_numpy())
 
 
 def _by_column(view: View, entries: Sequence[str]) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from littoral.contracts import JobSpec
+from littoral.curation import as_text
+from littoral.curation.keys import texts
 from littoral.errors import BadInputError
 from littoral.store.output import Output
 from littoral.store.view import View
@@ -52,18 +54,36 @@ def sees_all_rows(job: JobSpec) -> bool:
     return job.amends or job.name == QUALITY_STEP
 
 
+def given_flags(view: View) -> pd.Series:
+    """By position: the check's flags and the user's. A column named quality in the upload itself holds none."""
+    none = pd.Series(pd.Categorical.from_codes(np.full(len(view.ids), -1), []))
+    data = view.steps[0].stored
+    if (owner := view.column_names.get(QUALITY, data)) is data:
+        return none
+    if view.authors(("column", QUALITY))[0].kind == QUALITY_STEP:
+        return owner.column(QUALITY).astype("category")
+    if (flags := owner.column(QUALITY)).dtype.kind != "O":
+        return none  # a score, such as an RNA integrity number
+    uploaded = view.dataset.rows.get(QUALITY)
+    return as_text(flags) if uploaded is None else as_text(flags).mask(texts(flags) == texts(uploaded))
+
+
+def failing_flags(view: View) -> pd.Series:
+    """By position; missing for the rows that pass."""
+    flags = given_flags(view)
+    return flags.mask(flags.isin(PASSING)).cat.remove_unused_categories()
+
+
 def screen(view: View) -> Screened:
-    """A column of the user's own that happens to be named quality excludes nothing."""
-    if QUALITY not in view.column_names or view.authors(("column", QUALITY))[0].kind != QUALITY_STEP:
+    if QUALITY not in view.column_names:
         return Screened(view, view)
-    flags = view.column_names[QUALITY].column(QUALITY).astype("category")
-    flags = flags.mask(flags.isin(PASSING)).cat.remove_unused_categories()
+    flags = failing_flags(view)
     if flags.isna().all():
         return Screened(view, view)
     if flags.notna().all():
         raise BadInputError(
             "NO_ROWS_PASS",
-            f"Every spot or cell {FAILED}: {', '.join(map(str, flags.cat.categories[:6]))}. Use the data from before "
-            "the check, or rename the flags that you accept to good.",
+            f"Every spot or cell {FAILED}: {', '.join(map(str, flags.cat.categories[:6]))}. The column {QUALITY} holds "
+            "flags: use the data from before it was written, or rename those that you accept to good.",
         )
     return Screened(view, View(view.history, np.flatnonzero(flags.isna())), flags)

@@ -9,6 +9,7 @@ from littoral.store.view import View
 from littoral_models.analytics.strata import crossed, find_cores
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
+from littoral_services.shared.omitted import omitted_rows
 from littoral_services.shared.tissue import tissue_sections
 
 MOST_BATCHES = 2000
@@ -35,7 +36,10 @@ def strata_of(view: View) -> Array:
     named = [name for name in view.column_names if CORE_COLUMN.fullmatch(name)]
     others = [pd.factorize(view.column(name))[0] for name in ("patient", *named) if name in view.column_names]
     if not named and view.dataset.positions is not None:
-        others.append(find_cores(view.positions, tissue_sections(view)))
+        positions, sections = view.positions, tissue_sections(view)
+        if omitted := omitted_rows(view):  # or a subset's clumps would pass for cores
+            positions, sections = np.r_[positions, omitted.positions], np.r_[sections, omitted.sections]
+        others.append(find_cores(positions, sections)[: len(view.ids)])
     return crossed(view.section_codes, others)
 
 

@@ -162,7 +162,11 @@ def _shuffled_p(
                 shuffles = (rng.permutation(stratum.shares) for _ in counts)
                 counts += [shares.T @ (half @ shares) for shares in shuffles]
             else:
-                counts += _shuffled_contacts(tissue.types[stratum.rows], half, len(observed), len(counts), rng)
+                # Cells of other types are coded -1, and shuffled as one more type.
+                states = len(observed)
+                kinds = states + (tissue.others is not None)
+                types = tissue.types[stratum.rows] % kinds
+                counts += _shuffled_contacts(types, half, kinds, len(counts), rng)[:, :states, :states]
         exceedances += (counts + counts.swapaxes(1, 2) >= observed * (1 - 1e-6)).sum(axis=0)
     return permutation_p(exceedances, permutations)
 

@@ -25,7 +25,7 @@ def cell_radius(points: Array) -> float:
 
 def section_radii(tissue: Tissue) -> Array:
     """The cell radius of each section that has one."""
-    radii = [cell_radius(tissue.points[rows]) for rows in section_rows(tissue.placed)]
+    radii = [cell_radius(tissue.whole.points[rows]) for rows in section_rows(tissue.whole.placed)]
     if not any(radii):
         raise InputError("NO_POSITIONS", "No section has two rows at different positions. Check the coordinates.")
     return np.array([radius for radius in radii if radius])
@@ -33,6 +33,8 @@ def section_radii(tissue: Tissue) -> Array:
 
 def touching_graph(tissue: Tissue, longest: float | None = None, monitor: Monitor = SILENT) -> Sparse:
     """A symmetric 0/1 matrix without self-pairs. No edge joins two sections, nor rows further apart than `longest`."""
+    if tissue.omitted is not None:
+        return touching_graph(tissue.whole, longest, monitor)[: len(tissue.points), : len(tissue.points)]
     edges = [np.empty((0, 2), np.int32)]
     for done, rows in enumerate(section_rows(tissue.placed)):
         monitor.report("Finding neighbours", done, len(tissue.sections))
@@ -50,6 +52,8 @@ def touching_graph(tissue: Tissue, longest: float | None = None, monitor: Monito
 
 def tile_areas(tissue: Tissue, longest: float | None = None) -> Array:
     """The area of each row's Voronoi tile, within half of `longest` of its centre. NaN where it has no position."""
+    if tissue.omitted is not None:
+        return tile_areas(tissue.whole, longest)[: len(tissue.points)]
     areas = np.full(len(tissue.points), np.nan)
     for rows in section_rows(tissue.placed):
         points = tissue.points[rows].astype(np.float64)

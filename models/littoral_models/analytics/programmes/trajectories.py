@@ -100,7 +100,7 @@ def fit_trajectory(
     if usable.sum() < FEWEST_ROWS or not np.ptp(embedding[usable], axis=0).any():
         raise InputError("TOO_FEW_ROWS", f"A trajectory needs {FEWEST_ROWS} rows whose embeddings differ.")
     rows = sample_rows(np.flatnonzero(usable), SAMPLED_ROWS, rng)
-    usual = min(round(15 * max(zones.max() + 1, 1) * np.log10(len(rows))), MOST_NODES, len(rows) // ROWS_PER_NODE)
+    usual = min(round(15 * max(int(zones.max()) + 1, 1) * np.log10(len(rows))), MOST_NODES, len(rows) // ROWS_PER_NODE)
     tree = fit_tree(embedding[rows].astype(np.float64), nodes or usual, rng, monitor)
 
     def held_by(zone: int | None) -> Array:

@@ -118,10 +118,13 @@ def _mixtures(tissue: Tissue) -> tuple[Array, Array]:
     if tissue.types is None or tissue.positions is None:
         mixtures = tissue.shares[rows]
     else:
+        whole = tissue.whole
+        is_omitted = np.arange(len(whole.shares)) >= len(tissue.shares)
+        cells = np.flatnonzero((whole.analysed | is_omitted) & (whole.placed >= 0))
         rows = rows[tissue.placed[rows] >= 0]
-        around = neighbour_graph(tissue.points[rows], tissue.placed[rows], CELLS_AROUND)
-        sums = (around + sparse.identity(len(rows), np.float32)) @ tissue.shares[rows]
-        mixtures = sums / sums.sum(axis=1, keepdims=True)
+        around = neighbour_graph(whole.points[cells], whole.placed[cells], CELLS_AROUND)
+        around = (around + sparse.identity(len(cells), np.float32, "csr"))[: len(rows)]
+        mixtures = around @ whole.shares[cells] / (around @ whole.analysed[cells].astype(np.float32))[:, None]
     if not mixtures.size:
         raise InputError("NO_STATES", "Hubs need proportions or cell types. Deconvolve or annotate the data first.")
     return rows, mixtures

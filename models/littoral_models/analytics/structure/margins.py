@@ -40,6 +40,11 @@ def find_margins(
 ) -> Margins:
     """`tumour` is each row's share of tumour. Without a `margin`, one up to `widest` fits the tumour's size."""
     size = len(tumour)
+    if tissue.omitted is not None:  # cells of the types that a subset left out are stroma still
+        padded = np.pad(tumour, (0, len(tissue.omitted.sections)))
+        found = find_margins(tissue.whole, padded, threshold, margin, widest, monitor)
+        bands, regions = (Labels(each.codes[:size], each.names) for each in (found.bands, found.regions))
+        return Margins(found.margin, found.inside[:size], found.distances[:size], bands, regions, found.border)
     inside, known, distances = np.zeros(size, bool), np.zeros(size, bool), np.full(size, np.nan)
     lines, sections, highest, radii = [], [], 0.0, []
     fewest = 1 if tissue.types is None else FEWEST_CELLS
