@@ -120,7 +120,11 @@ def read_dense(
             for name in list(others)
         }
     counts = sparse.vstack(parts, format="csr")
-    if counts.nnz == np.prod(counts.shape) and (counts.data == 1).any() and not (counts.data % 1 > 0).any():
+    if (
+        counts.nnz == np.prod(counts.shape)
+        and (counts.data == 1).any()
+        and not (counts.data > np.floor(counts.data)).any()
+    ):
         counts.data[np.isnan(counts.data)] = 0  # counts with ones and no zeros have their zeros blank
         counts.eliminate_zeros()
     return pd.DataFrame(columns, index=range(counts.shape[0])), counts

@@ -291,11 +291,11 @@ def _statistics(columns: list[Column]) -> dict[str, Column]:
 def _scanpys_columns(columns: list[Column]) -> dict[str, list[Column]]:
     """scanpy's tutorial names each column STATE_KEY, with the key cut to its first letters. Rows are by rank."""
     tests: dict[str, dict[str, Column]] = defaultdict(dict)
-    for each in sorted(columns, key=lambda each: each.name.endswith("_adj")):  # so that it replaces the plain p
-        state, _, start = each.name.removesuffix("_adj").rpartition("_")
-        key = next((key for key in _SCANPY_KEYS if state and start and key.startswith(start)), None)
-        if key and each.is_numeric != (key == "names"):
-            tests[state][key] = replace(each, name=key)
+    for each in sorted(columns, key=lambda each: each.says("adj$")):  # so that it replaces the plain p
+        match = re.fullmatch(r"(.+?)[_. ]([a-z]+)([_. ]adj?)?", each.name, re.I)
+        key = next((key for key in _SCANPY_KEYS if match and key.startswith(match[2].lower())), None)
+        if match and key and each.is_numeric != (key == "names"):
+            tests[match[1]][key] = replace(each, name=key)
     if not all(len(own) > 1 and "names" in own for own in tests.values()):
         return {}
     for own in tests.values():

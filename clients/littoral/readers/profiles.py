@@ -36,7 +36,7 @@ def read_profiles(source: Path | pd.DataFrame) -> Dataset:
         with reading(source, "a table of profiles"):
             source = _r_matrix(source) if is_r_file(source) else typed(read_table(source))
     if isinstance(source.index, pd.RangeIndex) and source.shape[1]:
-        source = source.set_index(source.columns[0])
+        source = source.set_index(next(iter(source.select_dtypes(exclude="number")), source.columns[0]))
     table = source.select_dtypes("number")
     if unread := [str(column) for column in source if column not in table]:
         raise BadInputError(
@@ -57,8 +57,10 @@ def read_profiles(source: Path | pd.DataFrame) -> Dataset:
     values = table.to_numpy(np.float32)
     if not 2 <= len(table) <= MOST_TYPES or not table.index.is_unique or not table.size:
         raise BadInputError("BAD_PROFILES", f"{name} needs genes, and from 2 to {MOST_TYPES} types, each named once.")
+    if not np.isfinite(values).all():
+        raise BadInputError("BAD_PROFILES", f"{name} holds an infinite value. Give mean counts, or counts per million.")
     top = np.sort(values, axis=1)[:, -max(1, values.shape[1] // 10) :].sum() / max(values.sum(), 1e-30)
-    if not np.isfinite(values).all() or values.min() < 0 or (values.max() < LARGEST_LOG and top < LEAST_TOP_SHARE):
+    if values.min() < 0 or (values.max() < LARGEST_LOG and top < LEAST_TOP_SHARE):
         raise BadInputError(
             "NOT_COUNTS", f"{name} looks logged or scaled. Give mean counts, or counts per million, on a linear scale."
         )

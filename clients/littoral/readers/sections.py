@@ -103,7 +103,8 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
     kept = placed[~is_heap | is_copied]
     if len(kept) < (8 if np.any(is_copied) else FEWEST_ROWS):
         return None
-    neighbours, closest = _neighbours(positions[kept], codes[kept])
+    places = positions[kept]
+    neighbours, closest = _neighbours(places, codes[kept])
     (row, nearest), others = kept[neighbours[:, :2]].T, kept[neighbours[closest, 3:6]]
 
     def is_apart(labels: Array, least_mixed: float = LEAST_MIXED) -> bool:
@@ -114,10 +115,11 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
             is_shared[closest].cumsum() < expected / 6
         )
         is_stacked = (~is_shared).mean() > least_mixed and is_rare[len(closest) // 25 :].any()
-        return bool(is_stacked and not _are_lines(positions[kept], labels[kept]))
+        return bool(is_stacked and not _are_lines(places, labels[kept]))
 
     def overlap(labels: Array) -> bool:
-        return len(kept) > AROUND and _overlap_in_part(positions[kept], labels[kept], neighbours)
+        is_patchy = len(kept) > AROUND and (labels[row] == labels[nearest]).mean() > 0.5  # spares most columns the rest
+        return bool(is_patchy and _overlap_in_part(places, labels[kept], neighbours))
 
     found: list[tuple[tuple[int, ...], str, pd.Series]] = []
     for name, labels in _candidates(rows) if len(closest) else ():
@@ -128,7 +130,7 @@ def _stacked(rows: pd.DataFrame, positions: Array, codes: Array, source: object)
     if found:
         return min(found, key=lambda each: each[0])[1:]
     # Without a label: rows that were joined in turn, and those before and after their mean place changes most.
-    drift = np.abs(((positions[kept] - positions[kept].mean(axis=0)) @ [1, 1j]).cumsum())
+    drift = np.abs(np.cumsum((flat := places[:, 0] + 1j * places[:, 1]) - flat.mean()))
     order = np.arange(len(rows))
     is_whole = is_repeat.mean() < LEAST_WITHIN  # a few shared centroids show nothing
     halves = (order > kept[drift.argmax()]).astype(int)

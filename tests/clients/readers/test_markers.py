@@ -214,6 +214,7 @@ def test_scanpys_wide_table(tmp_path, keys, letters):
     table = {f"{state}_{key[:letters]}": columns.get(key, genes[state]) for state in genes for key in keys.split()}
     pd.DataFrame(table).to_csv(tmp_path / "markers.csv")
     assert dict(read(tmp_path / "markers.csv")) == {state: names[:3] for state, names in genes.items()}
+    assert [state for state, _ in read(pd.DataFrame(table).rename(columns=str.upper))] == ["T_REG", "B CELL"]
 
 
 def test_rankings_of_every_gene_are_cut_off():
