@@ -109,6 +109,8 @@ def _find_positions(draft: Draft, obsm: Mapping[str, Callable[[], Any]], options
     columns, indices = axes.coordinate_columns(rows.columns, options.coordinates), axes.visium_indices(rows)
     keys = (*_GLOBAL_KEYS, *(() if columns == list(_GLOBAL_COLUMNS) else _KEYS))
     key = find_column(obsm, [options.coordinates] if options.coordinates else keys)
+    if key is None and not (columns or options.coordinates) and len(places := [*filter(axes.is_place, obsm)]) == 1:
+        key = places[0]
     is_r = is_r_file(draft.source)
     if key is not None:
         table, origin = pd.DataFrame(obsm[key]()), f"the object's {key!r}" if is_r else f"obsm[{key!r}]"
@@ -116,12 +118,14 @@ def _find_positions(draft: Draft, obsm: Mapping[str, Callable[[], Any]], options
             raise BadInputError("BAD_COORDINATES", f"In {draft.source}, {origin} needs x and y for every row.")
         named = axes.coordinate_columns(table.columns)
         draft.positions = coordinates(table, named or table.columns[:2], draft.source)
-        if columns and not named and np.array_equal(draft.positions[:, ::-1], axes.numbers(rows, columns), True):
-            draft.positions, origin = draft.positions[:, ::-1], f"{origin}, which has {columns[1]!r} first"
+        # Tools differ on whether x, and even pxl_col, runs across the image. Seurat's imagecol always does.
+        seurats = None if named else axes.coordinate_columns(rows.columns, "imagerow,imagecol")
+        if seurats and np.array_equal(draft.positions, axes.numbers(rows, seurats), equal_nan=True):
+            draft.positions, origin = draft.positions[:, ::-1], f"{origin}, which has {seurats[0]!r} first"
         depth = numbers_of(table.iloc[:, 2]) if table.shape[1] == 3 else None
         if depth is not None and 1 < depth.nunique() <= min(MOST_PLANES, len(rows) // 20):
             planes = np.asarray(depth)
-        columns = named
+        columns = named or [key]
     elif columns:
         draft.positions = coordinates(rows, columns, draft.source)
         origin = f"the columns {columns[0]!r} and {columns[1]!r}"

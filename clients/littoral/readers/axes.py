@@ -19,7 +19,7 @@ _WORDS = (
 _ACROSS = re.compile(f"({_WORDS})(x|col)({_WORDS})|(spatial)(1)()")
 _DOWN = {"x": "y", "col": "row", "1": "2"}
 _PREFERRED = ("global|slide", "centroid", "cent", "col", "pix|px", "^..+(?<!1)$", "^x$", "")
-_UNITS = {"mm": 1000.0, "[uµμ]m|micro": 1.0}
+_UNITS = {"mm": 1000.0, "[uµμ]m|microns?|micromet(er|re)s?": 1.0}
 _PARTIAL = re.compile(f"(?:{_WORDS}(?:local|fov|min|max))?{_WORDS}[xyz]{_WORDS}(?:(?:local|fov|min|max){_WORDS})?")
 FEWEST_ON_GRID = 20
 
@@ -53,11 +53,16 @@ def is_coordinate(name: object) -> bool:
     return bool(_PARTIAL.fullmatch(column_key(name)))
 
 
+def is_place(name: object) -> bool:
+    """For a matrix of x and y, such as X_spatial_um or centroids."""
+    return bool(
+        re.fullmatch(f"x?{_WORDS}(?:spatial|centroid|coord|position|location|xy)(?:inate)?s?{_WORDS}", column_key(name))
+    )
+
+
 def unit_of(name: object) -> float | None:
     """In µm, where the name's last word gives it."""
-    return next(
-        (size for unit, size in _UNITS.items() if re.search(rf"(?i)[\W_]({unit})\w{{0,6}}\W?$", str(name))), None
-    )
+    return next((size for unit, size in _UNITS.items() if re.search(rf"(?i)[\W_]({unit})\W?$", str(name))), None)
 
 
 def microns_by_columns(positions: Array, rows: pd.DataFrame) -> float | None:

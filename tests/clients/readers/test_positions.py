@@ -45,6 +45,17 @@ def test_other_pairs_of_columns_are_no_coordinates(name):
     assert read_dataset(with_columns(**{name.format("x"): X, name.format("y"): Y})).positions is None
 
 
+@pytest.mark.parametrize(("key", "microns"), [("X_spatial_um", 1), ("centroids", None), ("xy_mm", 1000)])
+def test_so_is_a_matrix_of_them(key, microns):
+    adata = with_columns()
+    adata.obsm = {"X_umap": np.ones((400, 2)), "X_spatial_pca": np.ones((400, 2)), key: MADE.positions}
+    dataset = read_dataset(adata)
+    np.testing.assert_array_equal(dataset.positions, MADE.positions)
+    assert dataset.sections[0].microns_per_unit == microns
+    adata.obsm["X_umap"] = MADE.positions
+    assert read_dataset(adata, ReadOptions(coordinates="X_umap")).sections[0].microns_per_unit is None
+
+
 def test_columns_with_a_unit_give_the_scale_of_the_same_places():
     adata = layouts.annotated(MADE)
     adata.obs = adata.obs.assign(x_slide_mm=X * 0.00012 + 3, y_slide_mm=9 - Y * 0.00012)
@@ -71,6 +82,9 @@ def test_a_line_of_a_grid_is_no_section(stretch):
 def test_columns_show_that_a_matrix_has_y_first():
     adata = with_columns(imagerow=Y, imagecol=X)
     adata.obsm["spatial"] = adata.obs.to_numpy()
+    np.testing.assert_array_equal(read_dataset(adata).positions, MADE.positions)
+    adata = with_columns(x_pixel=Y, y_pixel=X)  # as SpaGCN names them
+    adata.obsm["spatial"] = MADE.positions
     np.testing.assert_array_equal(read_dataset(adata).positions, MADE.positions)
 
 
