@@ -119,7 +119,6 @@ def requests(lab, rows, folder):
         },
         "merge_labels": {"part": lab.subset(zones, keep=["zone=zone_1"]), "column": "cell_type", "into": "copy"},
         "correct_spillover": {},
-        "rename_cell_types": {"names": {names[0]: "renamed"}},
     }
     groups = [(spots, on_spots), (fit, on_fit), (hubs, on_hubs), (cells, on_cells), (zones, on_zones)]
     groups += [(cells, {"predict_zones": {"tissue": zones}})]

@@ -67,7 +67,7 @@ def test_what_was_set_aside_is_tabled(typed):
 
 
 def test_a_renamed_model_is_exported_and_types_a_new_section(lab, typed, tmp_path):
-    renamed = lab.rename_cell_types(typed, names={"B": "Lymphocyte", "T": "Lymphocyte"})
+    renamed = lab.rename_labels(typed, names={"B": "Lymphocyte", "T": "Lymphocyte"}, column="cell_type")
     assert (renamed["cell_type"] == "Lymphocyte").equals(typed["cell_type"].isin(["B", "T"]))
     assert set(renamed["cell_type_markers"]["cell_type"]) == {"Lymphocyte", "Mono/Macro", "NA cells"}
     renamed.export_model(tmp_path / "model.safetensors")
@@ -117,7 +117,7 @@ def test_bad_input_names_its_cause(lab, tissue, reference, typed):
     with pytest.raises(BadInputError, match="needs 20 or more"):
         lab.annotate(tissue[:12].copy())
     with pytest.raises(BadInputError, match="no cell type named 'NK'"):
-        lab.rename_cell_types(typed, names={"NK": "T"})
+        lab.rename_labels(typed, names={"NK": "T"}, column="cell_type")
 
 
 def test_quality_finds_the_section_with_many_controls(lab, tissue):
@@ -164,7 +164,7 @@ def test_corrected_counts_are_exported_and_travel(lab, spilled, tmp_path):
         assert (exported.X != spilled.X).nnz == 0
         assert exported.layers["corrected"][is_first, 20:60].sum() < 0.05 * spilled.X[is_first, 20:60].sum()
         assert exported.layers["corrected"][is_first, :20].sum() > 0.99 * spilled.X[is_first, :20].sum()
-    merged = lab.rename_cell_types(lab.upload(exported), names={"cluster 1": "A", "cluster 2": "A"})
+    merged = lab.rename_labels(lab.upload(exported), names={"cluster 1": "A", "cluster 2": "A"})
     assert (merged.to_anndata().layers["corrected"] != exported.layers["corrected"]).nnz == 0
     assert "foreign_share" not in lab.annotate(spilled, spillover=False).view.column_names
 

@@ -140,7 +140,8 @@ def test_attached_columns_count_as_labels_and_outlive_later_analyses(lab, hubs, 
     assert_travels(added)
 
     again = lab.find_hubs(added, hubs=2)
-    assert set(again["hub"]) == {"Hub 1", "Hub 2"} and again["grade"].equals(added["grade"])
+    assert set(again["hub"]) == {"Hub 1", "Hub 2", "Necrosis"} and again["grade"].equals(added["grade"])
+    assert (again["hub"] == "Necrosis").equals(added["hub"] == "Necrosis")
     found = lab.measure_composition(again, by="grade")["composition"]
     assert set(found["region"]) == {"G3", "low", "the rest"} and "CD8 T" in set(found["state"])
     again.export(tmp_path / "loupe", "loupe")

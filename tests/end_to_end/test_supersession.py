@@ -51,8 +51,8 @@ def test_renamed_types_leave_no_old_name_in_any_figure_table_or_report(lab, cell
     typed = lab.annotate(zones, reference=reference, label="label")
     chain = lab.find_contacts(lab.find_hubs(lab.umap(typed), hubs=2))
     names = {old: old.replace("Former", "Later") for old in typed["cell_type"].cat.categories}
-    renamed = lab.rename_cell_types(chain, names=names)
-    assert kinds(renamed) == ["find_zones", "annotate", "umap", "find_hubs", "find_contacts", "rename_cell_types"]
+    renamed = lab.rename_labels(chain, names=names)
+    assert kinds(renamed) == ["find_zones", "annotate", "umap", "find_hubs", "find_contacts", "rename_labels"]
     assert all(renamed[name].equals(chain[name]) for name in ("cell_latent", "zone", "hub", "umap"))
 
     for title in ("Cell types", "UMAP by cell type"):
@@ -63,7 +63,7 @@ def test_renamed_types_leave_no_old_name_in_any_figure_table_or_report(lab, cell
     renamed.export(tmp_path / "tables", "csv")
     assert not [file.name for file in (tmp_path / "tables").iterdir() if "Former" in file.read_text()]
     page = lab.report(renamed, tmp_path / "report.html").read_text()
-    assert [line for line in page.splitlines() if "Former" in line and "<td>rename_cell_types</td>" not in line] == []
+    assert [line for line in page.splitlines() if "Former" in line and "<td>rename_labels</td>" not in line] == []
     assert kinds(lab.annotate(renamed, model=typed)) == ["find_zones", "annotate"]
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import littoral
-from littoral.errors import BadInputError, NotFoundError
+from littoral.errors import BadInputError
 from littoral.store.dataset import Boundaries
 from tests.clients.results import grid_dataset
 from tests.small_data import typed_section
@@ -98,8 +98,7 @@ def test_after_an_edit_later_analyses_and_viewers_see_the_labels_and_embeddings(
     assert list(edited["zone"]) == list(adata.obs["zone"]) and set(edited["reviewer"]) == {"first"}
     assert (adata.layers["counts"] != edited.to_anndata().X).nnz == 0
     assert any("edited" in note for note in edited.notes) and not edited.facts
-    with pytest.raises(NotFoundError):
-        edited["zone_counts"]
+    assert edited["zone_counts"].set_index("zone")["cells"].to_dict() == adata.obs["zone"].value_counts().to_dict()
 
     assert "Cortex" in set(elsewhere.find_trajectory(edited, start="Cortex")["trajectory_regions"]["region"])
     assert elsewhere.umap(edited)["umap"].shape == (len(adata), 2)

@@ -67,7 +67,7 @@ def test_an_export_of_version_1_is_a_whole_result(lab, tmp_path):
     adata = ad.read_h5ad(tmp_path / "new.h5ad")
     contents = json.loads(adata.uns["littoral"]["contents"]) | {"version": 1}
     for step in contents["steps"]:
-        del step["reads_are_known"]
+        del step["meanings"], step["templates"]
     for section in contents["dataset"]["sections"]:
         del section["to_pixels"]
     adata.uns["littoral"]["contents"] = json.dumps(contents)

@@ -16,11 +16,13 @@ import pandas as pd
 
 from littoral.exports.names import storable
 from littoral.store.dataset import Sparse
+from littoral.store.meanings import STATES
 from littoral.store.output import Amendment
 from littoral.store.upgrade import FORMAT_VERSION
 from littoral.store.view import Step, View
 
-PATCHES, OUTLINES = "histology_patches", "outline_range"
+PATCHES, OUTLINES, CODES = "histology_patches", "outline_range", "exported_labels"
+MOST_CODED = 10_000
 
 
 class CountsChecksum:
@@ -72,7 +74,7 @@ def add_contents(adata: ad.AnnData, view: View, counts: CountsChecksum) -> None:
             if edited := view.amended_by(step):
                 steps[-1]["amendment"] = Amendment(keeps_facts=True, edited=edited).to_json()
             if step.stored.has_model:
-                own[f"model_{at}"] = np.frombuffer(step.stored.model_file(), np.uint8).copy()
+                own[f"model_{at}"] = np.frombuffer(current[step.id].stored.model_file(), np.uint8).copy()
 
     described = view.steps[0].stored.contents
     libraries = storable(section.name for section in dataset.sections)
@@ -93,9 +95,35 @@ def add_contents(adata: ad.AnnData, view: View, counts: CountsChecksum) -> None:
         "var": _with_keys(described["var"], adata.var),
         # Columns that only repeat another part, for scanpy's sake.
         "repeats": list(adata.obs.columns[len(keys) :]),
+        "coded": _add_codes(adata, view, keys),
         "steps": steps,
     }
     own["contents"] = json.dumps(contents)
+
+
+def _add_codes(adata: ad.AnnData, view: View, keys: dict[str, str]) -> list[dict[str, Any]]:
+    """Each row's place, and its label in each labelling that an output depends on.
+
+    They follow the rows through scanpy, and so tell a renamed label from a corrected row, even in a subset.
+    """
+    used = {name for step in view.steps for slot, name in step.stored.reads if slot == "column"}
+    used |= {name for step in view.steps for meaning in step.stored.meanings.values() for name in meaning.labellings}
+    labellings = {name: adata.obs[key].array for name, key in keys.items() if name in used}
+    if STATES in view.matrix_names:
+        leading = np.asarray(adata.obsm[STATES]).argmax(axis=1)
+        labellings[STATES] = pd.Categorical.from_codes(leading, view.matrix_names[STATES].contents["matrices"][STATES])
+    coded = {
+        name: each
+        for name, each in labellings.items()
+        if isinstance(each, pd.Categorical) and len(each.categories) <= MOST_CODED
+    }
+    if coded:
+        places = np.arange(adata.n_obs, dtype=np.int32)
+        adata.obsm[CODES] = np.column_stack([places, *(each.codes for each in coded.values())])
+    return [
+        {"name": name, "labels": each.categories.tolist(), "rows": each.value_counts().tolist()}
+        for name, each in coded.items()
+    ]
 
 
 def _lineage_of(step: Step) -> dict[str, Any]:
@@ -133,5 +161,4 @@ def _outputs_of(step: Step, adata: ad.AnnData, keys: dict[str, str]) -> dict[str
         "meanings": {key: meaning.to_json() for key, meaning in stored.meanings.items()},
         "templates": stored.templates,
         "reads": sorted(stored.reads),
-        "reads_are_known": stored.reads_are_known,
     }

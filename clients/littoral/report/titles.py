@@ -2,7 +2,7 @@
 
 # These steps share one part of the report.
 CURATION = (
-    *("rename_labels", "rename_cell_types", "add_columns", "import_regions"),
+    *("rename_labels", "add_columns", "import_regions"),
     *("subset", "subcluster", "merge_labels"),
 )
 STEP_TITLES = dict.fromkeys(CURATION, "Curation") | {

@@ -30,7 +30,7 @@ class Export:
     @cached_property
     def contents(self) -> dict[str, Any]:
         with self.reading():
-            return upgraded_export(json.loads(self.get(CONTENTS)))
+            return upgraded_export(json.loads(self.get(CONTENTS)), self.get)
 
     @property
     def data_id(self) -> str:

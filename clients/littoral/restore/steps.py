@@ -1,6 +1,6 @@
 """An export's results, step by step. An edit is kept, and whatever it contradicts is left behind."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,16 @@ import pandas as pd
 from littoral.exports.contents import column_digest, numbers_digest
 from littoral.readers import ReadOptions
 from littoral.restore.data import RestoredData, restore_data, restore_frame
+from littoral.restore.edits import Edits
 from littoral.restore.embeddings import own_embeddings
 from littoral.restore.export import Export
+from littoral.restore.labels import ExportedRows
 from littoral.store.dataset import Dataset
-from littoral.store.meanings import meaning_from_json
+from littoral.store.meanings import STATES, meaning_from_json
 from littoral.store.model_file import decode_model
 from littoral.store.output import Amendment, Chart, Output
 from littoral.store.selection import OMITTED
-from littoral.store.supersession import Name
 from littoral.store.templates import by_plain_text, with_texts
-
-EDITED = (
-    "The export of this result was edited or subset. Its values for each spot or cell are the edited ones, but its "
-    "tables and model were computed before the edit."
-)
 
 
 @dataclass(frozen=True)
@@ -36,31 +32,24 @@ class RestoredStep:
     output: Output
 
 
-@dataclass
-class _Edits:
-    """Gathered along the chain."""
-
-    names: set[Name] = field(default_factory=set)
-    lost_labels: dict[Name, set[str]] = field(default_factory=dict)
-
-
 def restore(export: Export, options: ReadOptions) -> list[RestoredStep]:
     with export.reading():
-        data, edits, steps = restore_data(export, options), _Edits(), []
-        dataset, has_new_columns = _with_own_columns(export, data, edits, options != ReadOptions())
-        for at, step in enumerate(export.contents["steps"]):
-            output, is_edited = _output(export, at, data, edits) if "columns" in step else (Output(), False)
-            if at == 0:
-                known = [name for each in export.contents["steps"] for name in each.get("matrices", ())]
-                added = own_embeddings(export, len(export.obs), data.rows, known)
-                output = replace(output, dataset=dataset, matrices=output.matrices | added)
-                is_edited = is_edited or has_new_columns or bool(added)
+        data, described = restore_data(export, options), export.contents["steps"]
+        dataset, has_new_columns = _with_own_columns(export, data, options != ReadOptions())
+        outputs = [_output(export, at, data) if "columns" in step else Output() for at, step in enumerate(described)]
+        known = [name for step in described for name in step.get("matrices", ())]
+        added = own_embeddings(export, len(export.obs), data.rows, known)
+        outputs[0] = replace(outputs[0], dataset=dataset, matrices=outputs[0].matrices | added)
+        carried = Edits(ExportedRows(export, data.rows), described, outputs).carried(not data.is_edited)
+        steps = []
+        for at, (step, (output, is_edited)) in enumerate(zip(described, carried, strict=True)):
+            is_edited = (is_edited and "columns" in step) or (at == 0 and (has_new_columns or bool(added)))
             lineage = step["kind"], step["parameters"], step["code_version"], step.get("device", "")
             steps.append(RestoredStep(step["id"], is_edited or step["edited"], *lineage, output))
         return steps
 
 
-def _with_own_columns(export: Export, data: RestoredData, edits: _Edits, has_options: bool) -> tuple[Dataset, bool]:
+def _with_own_columns(export: Export, data: RestoredData, has_options: bool) -> tuple[Dataset, bool]:
     """The data's columns and any that the user added, without the results'. Also returns whether they changed."""
     obs, read, steps = export.obs.iloc[data.rows], data.dataset.rows, export.contents["steps"]
     own = [column for column in steps[0]["columns"] if not column["added"]]
@@ -70,81 +59,53 @@ def _with_own_columns(export: Export, data: RestoredData, edits: _Edits, has_opt
     if "in_tissue" in rows and rows["in_tissue"].dtype != bool:
         rows["in_tissue"] = read["in_tissue"]
     changed = [c for c in own if c["name"] not in rows or column_digest(rows[c["name"]]) != c["digest"]]
-    edits.names |= {("column", column["name"]) for column in changed}
     has_news = has_options or not set(obs) <= known
     if has_news or not obs.index.equals(read.index):
         rows = rows.join(read[[name for name in read if name not in known and name not in rows]])
     return replace(data.dataset, rows=rows), has_news or bool(changed)
 
 
-def _output(export: Export, at: int, data: RestoredData, edits: _Edits) -> tuple[Output, bool]:
+def _output(export: Export, at: int, data: RestoredData) -> Output:
     step = export.contents["steps"][at]
-    reads: frozenset[Name] = frozenset((slot, name) for slot, name in step["reads"])
-    before = len(edits.names)
-    columns = _columns(export, step, data, edits)
-    matrices = _matrices(export, step, data, edits)
     model = export.get(f"uns/littoral/model_{at}")
     output = Output(
-        columns=columns,
-        matrices=matrices,
+        columns=_columns(export, step, data),
+        matrices=_matrices(export, step, data),
+        tables=_tables(export, step, data.dataset),
         model=None if model is None else decode_model(np.asarray(model, np.uint8).tobytes()),
         facts=dict(step["facts"]),
         notes=tuple(step["notes"]),
         charts=tuple(Chart(**chart) for chart in step["charts"]),
         method=str(step["method"]),
         meanings={key: meaning_from_json(each) for key, each in step["meanings"].items()},
-        reads=reads,
-        reads_are_known=bool(step["reads_are_known"]),
+        reads=frozenset((slot, name) for slot, name in step["reads"]),
         amendment=Amendment.from_json(step.get("amendment", {})),
     )
-    output = with_texts(output, by_plain_text(step["templates"]))
-    own: set[Name] = {*output.names, *(("column", column["name"]) for column in step["columns"])}
-    lost = {label for name in own | reads for label in edits.lost_labels.get(name, ())}
-    output = replace(output, tables=_tables(export, step, data.dataset, lost))
-    if not (data.is_edited or len(edits.names) > before or reads & edits.names):
-        return output, False
-    edits.names |= output.names
-    charts = tuple(chart for chart in output.charts if chart.source not in step["tables"])
-    notes = tuple(dict.fromkeys([*output.notes, EDITED])) if output.names else output.notes
-    return replace(output, facts={}, charts=charts, notes=notes), True
+    return with_texts(output, by_plain_text(step["templates"]))
 
 
-def _columns(export: Export, step: dict[str, Any], data: RestoredData, edits: _Edits) -> pd.DataFrame | None:
+def _columns(export: Export, step: dict[str, Any], data: RestoredData) -> pd.DataFrame | None:
     columns = {}
-    for column in (column for column in step["columns"] if column["added"]):
-        name: Name = ("column", column["name"])
-        if column["key"] not in export.obs:
-            edits.names.add(name)
-            continue
+    for column in (column for column in step["columns"] if column["added"] and column["key"] in export.obs):
         values = export.obs[column["key"]].iloc[data.rows].reset_index(drop=True)
-        is_edited = column_digest(values) != column["digest"]
         if "labels" in column:
-            values, labels = values.astype("category"), column["labels"]
-            used = set(values.cat.remove_unused_categories().cat.categories)
-            if used <= set(labels) and edits.lost_labels.get(("column", name[1].rpartition("_level_")[0])):
-                edits.names.add(name)  # a level of zones goes with the names that it was nested in
-                continue
+            values = values.astype("category")
             # A subset drops the labels that it does not use, which is no change to them.
-            is_relabelled = not used <= set(labels) or len(values) == export.contents["rows"]
-            if is_edited and is_relabelled:
-                edits.lost_labels[name] = set(map(str, set(labels) - used))
-            if used <= set(labels):
-                values = values.cat.set_categories(labels)
-        if is_edited:
-            edits.names.add(name)
+            if set(values.cat.remove_unused_categories().cat.categories) <= set(column["labels"]):
+                values = values.cat.set_categories(column["labels"])
         columns[column["name"]] = values.astype(object) if column["is_text"] else values
     return pd.DataFrame(columns) if columns else None
 
 
-def _matrices(export: Export, step: dict[str, Any], data: RestoredData, edits: _Edits) -> dict[str, pd.DataFrame]:
+def _matrices(export: Export, step: dict[str, Any], data: RestoredData) -> dict[str, pd.DataFrame]:
     matrices = {}
     for name, described in step["matrices"].items():
         found, exported = export.get(f"obsm/{name}"), described["labels"]
         if found is None:
-            edits.names.add(("matrix", name))
             continue
         if isinstance(found, pd.DataFrame):
-            found = found[exported] if sorted(map(str, found)) == sorted(exported) else found
+            # Whether states were moved or renamed is for `Edits` to tell.
+            found = found[exported] if name != STATES and sorted(map(str, found)) == sorted(exported) else found
             labels = list(map(str, found))
         else:
             listed = export.get(f"uns/{name}_names")
@@ -152,15 +113,11 @@ def _matrices(export: Export, step: dict[str, Any], data: RestoredData, edits: _
         values = np.asarray(found)[data.rows]
         if values.dtype.kind not in "biuf" or values.shape[1:] != (len(labels),):
             raise ValueError(f"obsm[{name!r}] needs a column of numbers for each name in uns['{name}_names']")
-        if labels != exported:
-            edits.lost_labels["matrix", name] = set(exported)
-        if labels != exported or numbers_digest(values) != described["digest"]:
-            edits.names.add(("matrix", name))
         matrices[name] = pd.DataFrame(values, columns=labels, copy=False)
     return matrices
 
 
-def _tables(export: Export, step: dict[str, Any], dataset: Dataset, lost_labels: set[str]) -> dict[str, pd.DataFrame]:
+def _tables(export: Export, step: dict[str, Any], dataset: Dataset) -> dict[str, pd.DataFrame]:
     tables = {}
     for name, described in step["tables"].items():
         if not isinstance(table := export.get(f"uns/{name}"), pd.DataFrame):
@@ -176,11 +133,5 @@ def _tables(export: Export, step: dict[str, Any], dataset: Dataset, lost_labels:
             if (places < 0).any():
                 continue
             table = table.iloc[places]
-        if not (lost_labels and _mentions(table, lost_labels)):
-            tables[name] = table
+        tables[name] = table
     return tables
-
-
-def _mentions(table: pd.DataFrame, labels: set[str]) -> bool:
-    cells = (values.isin(labels).any() for _, values in table.items() if values.dtype.kind == "O")
-    return not labels.isdisjoint(table.columns) or any(cells)

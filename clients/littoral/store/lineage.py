@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from littoral.errors import NotFoundError, damaged
 from littoral.store.files import listing_digest
 from littoral.store.stored import Stored
-from littoral.store.upgrade import needs_checksums
+from littoral.store.upgrade import needs_checksums, upgraded_chain
 from littoral.store.view import Step, View
 from littoral.v1.catalog_pb2 import Artifact
 from littoral.v1.jobs import JOBS
@@ -54,4 +55,7 @@ def view_of(artifact_id: str, describe: Callable[[str], Artifact], open_store: C
         stored = open_store(artifact)
         return Step(step_id, artifact.kind, parameters, artifact.code_version, stored, edited_from, artifact.device)
 
-    return View([step(artifact) for artifact in chain])
+    steps = [step(artifact) for artifact in chain]
+    described = [(each.kind, each.parameters, each.stored.contents) for each in steps]
+    upgraded = upgraded_chain(described, lambda at, table, column: steps[at].stored.texts(table, column))
+    return View([replace(each, stored=each.stored.described_as(it)) for each, it in zip(steps, upgraded, strict=True)])

@@ -76,6 +76,7 @@ class Labelling(Meaning):
     slot = "column"
     numbered: Sequence[str] = ()  # labels that only number a fit's groups, and mean nothing in another fit
     renames: Sequence[Mapping[str, str]] = ()  # every renaming so far
+    qualifier: str = ""  # what later analyses put after another labelling's labels, where this one divides them
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,17 @@ class Detail(Meaning):
     status      why the row has no label                        becomes ok, if it had none
     level       a finer or coarser nested labelling             is emptied
     class       the broader class of the label                  becomes that of the new label
-    corrected   whether the user gave the label                 becomes true
-    own         the user's labels, which a rerun replaced       stays
+    corrected   the labels that the user gave, for any rerun    takes the label
+    uploaded    the data's own column, which it replaced        stays
     """
 
     slot = "column"
     of: str
-    role: Literal["labels", "score", "runner_up", "status", "level", "class", "corrected", "own"] = "labels"
+    role: Literal["labels", "score", "runner_up", "status", "level", "class", "corrected", "uploaded"] = "labels"
 
     @property
     def declared(self) -> set[str]:
-        return {self.of}
+        return set() if self.role == "uploaded" else {self.of}
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ class Table(Meaning):
     basis: Literal["rows", "sections", "fit", "labels", "input"] = "rows"
     derived_from: Sequence[str] | None = None
     headings: Matrix | None = None  # of a wide table, after its first column
+    # Each label's Wilcoxon markers, or the leading ones in every label. They are ranked again for any new label.
+    ranks: Literal["", "markers", "profiles"] = ""
 
     @property
     def label_columns(self) -> dict[str, str]:
@@ -182,9 +185,9 @@ OF_ROWS, OF_SECTIONS, OF_FIT = Table(), Table(basis="sections"), Table(basis="fi
 TYPES: dict[str, type[Meaning]] = {each.__name__: each for each in (Labelling, Detail, Matrix, Table, Model)}
 
 
-def by_label(column: str, labelling: str = "", *keys: str) -> Table:
+def by_label(column: str, labelling: str = "", *keys: str, ranks: Literal["", "markers", "profiles"] = "") -> Table:
     """A fit's table with a row for each label, or for each label and key: its markers, say."""
-    return Table({column: labelling or column} | dict.fromkeys(keys, KEY), "labels")
+    return Table({column: labelling or column} | dict.fromkeys(keys, KEY), "labels", ranks=ranks)
 
 
 def label_counts(column: str) -> Table:

@@ -70,7 +70,9 @@ class Amendment:
     """What a step that amends does to earlier steps, besides rewriting the outputs that it holds."""
 
     drops: frozenset[Name] = frozenset()  # the outputs that it puts out of date
-    rewording: dict[str, str] = field(default_factory=dict)  # for their notes, titles and facts that name a label
+    rewording: dict[str, str] = field(default_factory=dict)  # templates of their notes, titles and facts, old to new
+    # Arrays of names in their models, by the labelling that each model gives: the states that hubs are found from.
+    model_names: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     keeps_facts: bool = False  # their headline figures still hold
     edited: frozenset[Name] = frozenset()  # after an export: what it rewrote, which the earlier steps now hold
 
@@ -82,7 +84,8 @@ class Amendment:
         drops, edited = (
             frozenset((slot, name) for slot, name in described.get(key, ())) for key in ("drops", "edited")
         )
-        return cls(drops, dict(described.get("rewording", {})), bool(described.get("keeps_facts")), edited)
+        rewording, model_names = (dict(described.get(key, {})) for key in ("rewording", "model_names"))
+        return cls(drops, rewording, model_names, bool(described.get("keeps_facts")), edited)
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,6 @@ class Output:
     meanings: Mapping[str, Meaning] = field(default_factory=dict)  # by each part's name; others are ignored
     dataset: Dataset | None = None  # new rows, from a reader or a simulator; the per-row parts then describe these
     reads: frozenset[Name] = frozenset()  # what it was computed from in its source; the runtime fills this in
-    reads_are_known: bool = True  # False for a result of an earlier format that did not record them
     amendment: Amendment = field(default_factory=Amendment)
     kept_rows: Array | None = None  # of a subset: ascending positions among its source's rows
 

@@ -16,11 +16,13 @@ from zarr.storage import StoreLike
 
 from littoral.errors import BadInputError
 from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Sparse
-from littoral.store.meanings import meaning_from_json
-from littoral.store.model_file import decode_model
+from littoral.store.meanings import MODEL, Model, meaning_from_json
+from littoral.store.model_file import decode_model, encode_arrays
 from littoral.store.output import Amendment, Chart
+from littoral.store.placeholders import plain
 from littoral.store.selection import select_rows, select_values
 from littoral.store.supersession import Name, Slot, names_of
+from littoral.store.templates import by_plain_text, key_of
 from littoral.store.upgrade import upgraded_store
 from littoral.store.writing import CHUNK_VALUES
 
@@ -79,7 +81,17 @@ class Stored:
 
     def __init__(self, store: StoreLike) -> None:
         self.root: Any = zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=True)
-        self.contents: dict[str, Any] = upgraded_store(json.loads(ad.io.read_elem(self.root["uns/littoral"])))
+        self._describe(upgraded_store(json.loads(ad.io.read_elem(self.root["uns/littoral"]))))
+
+    def described_as(self, contents: dict[str, Any]) -> "Stored":
+        if contents is self.contents:
+            return self
+        new = copy.copy(self)
+        new._describe(contents)
+        return new
+
+    def _describe(self, contents: dict[str, Any]) -> None:
+        self.contents = contents
         self.facts: dict[str, str | float | int | bool] = self.contents["facts"]
         self.notes: list[str] = [*self.contents.get("dataset", {}).get("notes", []), *self.contents["notes"]]
         self.method: str = self.contents["method"]
@@ -91,17 +103,21 @@ class Stored:
         self.has_dataset = "dataset" in self.contents
         self.has_model: bool = self.contents["has_model"]
         self.reads: frozenset[Name] = frozenset((slot, name) for slot, name in self.contents["reads"])
-        self.reads_are_known: bool = self.contents["reads_are_known"]
         self.amendment = Amendment.from_json(self.contents["amendment"])
         self.meanings = {key: meaning_from_json(each) for key, each in self.contents["meanings"].items()}
         self.templates: list[str] = self.contents["templates"]  # of its notes, titles, captions and facts
         self._rewritten: dict[Name, Stored] = {}
+        self._model_names: dict[str, list[str]] = {}
         self._cache: dict[Name, Any] = {}
         self._described = {column["name"]: column for column in self.contents["obs"]}
 
     @property
     def names(self) -> frozenset[Name]:
         return names_of(self.column_names, self.matrix_names, self.table_names)
+
+    @property
+    def model_meaning(self) -> Model | None:
+        return cast("Model | None", self.meanings.get(key_of(MODEL, MODEL)))
 
     @cached_property
     def kept_rows(self) -> Array | None:
@@ -127,16 +143,23 @@ class Stored:
     def amended(self, later: "Stored", names: Set[Name]) -> "Stored":
         """With these of its outputs as a later step rewrote them."""
         amendment, new = later.amendment, copy.copy(self)
-        if not (names or amendment.rewording or amendment.drops & self.names):
+        if not (names or amendment.rewording or amendment.model_names or amendment.drops & self.names):
             return self
+        new.templates = [amendment.rewording.get(template, template) for template in self.templates]
+        template_of = by_plain_text(self.templates)
 
         def reworded(value: Any) -> Any:
-            return amendment.rewording.get(value, value)
+            return plain(text) if (text := amendment.rewording.get(template_of(value))) else value
 
         def rewritten(slot: Slot, described: dict[str, Any]) -> dict[str, Any]:
             return {name: value for name, value in described.items() if (slot, name) in names}
 
         new._rewritten = self._rewritten | dict.fromkeys(names, later)
+        keys = {key_of(*name) for name in names}
+        new.meanings = {key: meaning for key, meaning in self.meanings.items() if key not in keys}
+        new.meanings |= {key: meaning for key, meaning in later.meanings.items() if key in keys}
+        if self.model_meaning:
+            new._model_names = self._model_names | amendment.model_names.get(self.model_meaning.gives, {})
         new._described = self._described | rewritten("column", later._described)
         new.contents = self.contents | {
             "obs": list(new._described.values()),
@@ -166,6 +189,11 @@ class Stored:
         categories = self.root.get(f"obs/{self._described[name]['key']}/categories")
         return 0 if categories is None else int(categories.shape[0])
 
+    def texts(self, table: str, column: dict[str, Any]) -> list[str]:
+        """The distinct texts in a table's column, or with no table in a per-row one, without reading the rows."""
+        categories = self.root.get(f"{f'uns/tables/{table}' if table else 'obs'}/{column['key']}/categories")
+        return [] if categories is None else list(map(str, categories[:].tolist()))
+
     def matrix(self, name: str) -> pd.DataFrame:
         if later := self._rewritten.get(("matrix", name)):
             return later.matrix(name)
@@ -192,7 +220,9 @@ class Stored:
         return np.asarray(self.root["obsm"][name][:])
 
     def model_file(self) -> bytes:
-        return bytes(self.root["uns/model"][:].tobytes())
+        file = bytes(self.root["uns/model"][:].tobytes())
+        names = {name: np.array(labels, str) for name, labels in self._model_names.items()}
+        return encode_arrays(decode_model(file) | names) if names else file
 
     def model(self) -> dict[str, Array]:
         return decode_model(self.model_file())

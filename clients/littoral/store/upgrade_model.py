@@ -27,7 +27,16 @@ def needs_checksum(version: int) -> bool:
 def upgraded_model(arrays: Arrays, version: int) -> Arrays:
     """The arrays may have come from anybody. The model that loads them checks them."""
     kind = arrays["kind"].item()
-    return FROM_1[kind](arrays) if version == 1 and kind in FROM_1 else arrays
+    if version > 1:
+        return arrays
+    if "renamed.old" in arrays:
+        arrays = arrays | {"renamed.suffix": np.full(arrays["renamed.old"].shape, "")}
+    return FROM_1[kind](arrays) if kind in FROM_1 else arrays
+
+
+def _hubs_from_1(arrays: Arrays) -> Arrays:
+    """It does not say which labelling it was fitted on."""
+    return arrays | {"fitted.on": np.array(""), "fitted.states": arrays.get("states", np.empty(0))}
 
 
 def _cell_types_from_1(arrays: Arrays) -> Arrays:
@@ -46,5 +55,6 @@ def _zones_from_1(arrays: Arrays) -> Arrays:
 # A kind that is not listed has the same arrays in both versions.
 FROM_1: dict[str, Callable[[Arrays], Arrays]] = {
     "cell types": _cell_types_from_1,
+    "hubs": _hubs_from_1,
     "zones": _zones_from_1,
 }

@@ -48,7 +48,6 @@ def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> No
         "meanings": {key: meaning.to_json() for key, meaning in output.meanings.items()},
         "templates": templates,
         "reads": sorted(output.reads),
-        "reads_are_known": output.reads_are_known,
         "amendment": output.amendment.to_json(),
     }
     if output.kept_rows is not None:

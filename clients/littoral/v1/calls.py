@@ -133,15 +133,6 @@ class Calls(ABC, Generic[Outcome]):
         """
         return self._call("correct_spillover", source=source, label=label, exclude_genes=exclude_genes, seed=seed)
 
-    def rename_cell_types(self, source: DataInput, names: Mapping[str, str]) -> Outcome:
-        """Renames or merges cell types or clusters, in a result and in its frozen model.
-
-        Args:
-            source: A result of annotate.
-            names: The new name for each old one. Types given one name are merged; the rest keep theirs.
-        """
-        return self._call("rename_cell_types", source=source, names=names)
-
     def compare_composition(
         self,
         source: DataInput,

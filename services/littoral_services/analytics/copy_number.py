@@ -21,7 +21,7 @@ from littoral_models.analytics.tumours.malignancy import EPITHELIUM, NOTHING, RU
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
 from littoral_services.analytics import selection
-from littoral_services.analytics.presence import MALIGNANT, MALIGNANT_PARTS, fitted_states
+from littoral_services.analytics.presence import MALIGNANT, MALIGNANT_PARTS, REMAINDER, fitted_states
 from littoral_services.runtime.context import Context
 from littoral_services.shared.genes import gene_index
 
@@ -149,7 +149,7 @@ def _output(found: CopyNumber, notes: tuple[str, ...]) -> Output:
         facts = {"genes_used": len(along.genome.genes), "genes_left_out": len(along.genome.unplaced)}
     described = Table(dict.fromkeys(("clone", "left", "right"), "copy_number_clone"))
     meanings: dict[str, Meaning] = dict.fromkeys([*tables, "copy_number_checks"], described)
-    meanings |= {"copy_number_clone": Labelling(), "copy_number_call": Labelling()}
+    meanings |= {"copy_number_clone": Labelling(), "copy_number_call": Labelling(qualifier=REMAINDER)}
     meanings |= {MALIGNANT_PARTS: Matrix(STATES, SHARES)}
     return Output(found.rows, matrices, tables, facts=dict(facts), notes=notes, meanings=meanings)
 

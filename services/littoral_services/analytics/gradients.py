@@ -17,6 +17,7 @@ from littoral_services.analytics import selection
 from littoral_services.analytics.scene import MIXED_MODEL
 from littoral_services.runtime.context import Context
 from littoral_services.shared.genes import gene_index
+from littoral_services.shared.labellings import have_same_weights
 
 WEAK_AGREEMENT = 0.5
 
@@ -178,13 +179,4 @@ def _predicted_from(cells: View, tissue: View) -> bool:
 
 def embedded_alike(cells: View, tissue: View, space: str) -> bool:
     """Whether one model made both embeddings. Otherwise their axes are not comparable."""
-    if space not in cells.matrix_names:
-        return False
-    own, theirs = (view.matrix_names[space] for view in (tissue, cells))
-    if not (own.has_model and theirs.has_model):
-        return False
-    # Renaming labels changes no weight.
-    one, other = (
-        {name: part for name, part in each.model().items() if part.dtype.kind != "U"} for each in (own, theirs)
-    )
-    return one.keys() == other.keys() and all(one[name].tobytes() == other[name].tobytes() for name in one)
+    return space in cells.matrix_names and have_same_weights(tissue.matrix_names[space], cells.matrix_names[space])

@@ -13,6 +13,7 @@ from littoral_models.numerics.arrays import Array
 # A state that stays under this in every spot of a section is absent there, with or without a fit's call.
 TRACE = 0.01
 MALIGNANT, MALIGNANT_PARTS = "Malignant cells", "malignant_by_state"
+REMAINDER = " (not malignant)"
 LEAST_SPLIT = 0.1  # a state that is more malignant than this is renamed for what is left of it
 
 
@@ -69,7 +70,7 @@ def _remainders(fractions: pd.Series, named: Sequence[str], states: pd.Index) ->
     split = fractions.index[fractions > LEAST_SPLIT]
     if split.empty or split.isin(list(named)).any() or MALIGNANT in states:
         return None
-    return {state: f"{state} (not malignant)" for state in split if state != UNASSIGNED}
+    return {state: f"{state}{REMAINDER}" for state in split if state != UNASSIGNED}
 
 
 def fitted_states(view: View) -> PresentStates:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from littoral.curation import as_text
 from littoral.curation.keys import DESIGN_COLUMNS
 from littoral.store.corrected import corrected_counts
 from littoral.store.supersession import amends
@@ -68,7 +69,7 @@ def labels_of(view: View, name: str) -> pd.Categorical:
         raise InputError(
             "TOO_MANY_LABELS", f"{name} has {len(labels.categories):,} values. Choose a column of up to {MOST_LABELS}."
         )
-    return labels.rename_categories([str(label) for label in labels.categories])
+    return as_text(pd.Series(labels)).array
 
 
 def regions_of(view: View, name: str) -> pd.Categorical:

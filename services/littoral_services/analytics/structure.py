@@ -5,14 +5,26 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from littoral.store.meanings import FRACTION, FULL_COUNT, MODEL, SUM, Detail, Labelling, Model, Table, by_label, mean
+from littoral.store.meanings import (
+    FRACTION,
+    FULL_COUNT,
+    MODEL,
+    STATES,
+    SUM,
+    Detail,
+    Labelling,
+    Model,
+    Table,
+    by_label,
+    mean,
+)
 from littoral.store.output import Chart, Output
 from littoral.v1 import structure_pb2 as messages
 from littoral_models.analytics.neighbourhood.touching import tile_areas, touching_graph
 from littoral_models.analytics.status import status_of
 from littoral_models.analytics.structure import composition, hubs
 from littoral_models.analytics.tissue import Labels
-from littoral_services.analytics import selection
+from littoral_services.analytics import frozen_hubs, selection
 from littoral_services.analytics.regions import find_regions as find_regions
 from littoral_services.analytics.scene import NO_STATES, Scene
 from littoral_services.runtime.context import Context
@@ -22,17 +34,20 @@ NOTED_UNASSIGNED = 0.01
 
 
 def find_hubs(request: messages.FindHubsRequest, context: Context) -> Output:
-    frozen = hubs.HubModel.from_arrays(context.model(request.model, hubs.KIND)) if request.model.id else None
-    scene = Scene(context.open(request.source), request.label, named=frozen.states if frozen else ())
+    scene, arrays = Scene(context.open(request.source), request.label), None
+    if request.model.id and scene.labelling in (*scene.view.column_names, STATES):
+        arrays = frozen_hubs.under_current_names(context.model(request.model, hubs.KIND), scene)
+        scene = replace(scene, named=arrays["states"].tolist())
     tissue = scene.optional_tissue
     if not tissue.states or not tissue.analysed.any():
         return Output(notes=(f"No hubs were found. {NO_STATES}",))
-    if frozen:
-        model = frozen
+    if arrays:
+        model = hubs.HubModel.from_arrays(arrays)
         method = "Spots or cells were assigned to hubs found earlier, by the nearest of their prototype mixtures."
     else:
         settings = request.hubs or None, request.neighbours, request.resolution, request.min_difference
         model = hubs.fit_hubs(tissue, *settings, request.seed, context.monitor)
+        arrays = frozen_hubs.frozen(model, scene)
         joined = f"{request.hubs} were left" if request.hubs else f"they differed by {request.min_difference:.0%}"
         method = (
             f"Hubs (He et al. 2024) were PhenoGraph communities (Levine et al. 2015; {request.neighbours} neighbours) "
@@ -49,7 +64,7 @@ def find_hubs(request: messages.FindHubsRequest, context: Context) -> Output:
     return replace(
         found,
         columns=pd.DataFrame({"hub": labels.column(), "hub_status": status}),
-        model=model.to_arrays(),
+        model=arrays,
         meanings={
             **found.meanings,
             "hub": Labelling(labels.names),
@@ -81,7 +96,9 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
     meanings = {
         mix: Table({label: regions, "state": scene.labelling} | (pooled if label == "hub" else {}), derived_from=()),
         f"{mix}_by_section": Table({"state": scene.labelling}, derived_from=()),
-        f"{label}_markers": by_label(label, "hub", "gene") if label == "hub" else Table({label: regions}),
+        f"{label}_markers": by_label(label, "hub", "gene", ranks="markers")
+        if label == "hub"
+        else Table({label: regions}),
     }
     if tissue.states:
         tables[mix] = composition.composition(tissue, labels, label)

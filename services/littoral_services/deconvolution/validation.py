@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from littoral.store.meanings import STATES, Table
+from littoral.store.meanings import STATES, Table, by_label
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.store.view import View
@@ -101,7 +101,7 @@ def validate(request: ValidateRequest, context: Context) -> Output:
         notes=(*notes, *(verdict_notes(table) or ["Every state passed every check."])),
         charts=(*charts, *_charts(table)),
         meanings={
-            "verdicts": Table({"state": STATES}, derived_from=()),
+            "verdicts": by_label("state", STATES),
             "region_states": Table({"region": request.regions or USUAL_REGIONS, "state": STATES}),
             "sections_alone": Table(basis="sections", derived_from=[STATES]),
         },

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from littoral.store.meanings import OF_FIT, SHARES, SUM, Detail, Labelling, Matrix, Table, by_label
+from littoral.store.meanings import OF_FIT, SHARES, SUM, Detail, Labelling, Matrix, Table, average, by_label
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.v1.states_pb2 import FindArchetypesRequest
@@ -82,7 +82,9 @@ def find_archetypes(request: FindArchetypesRequest, context: Context) -> Output:
             "archetype_status": Detail("archetype", "status"),
             "archetype_weights": Matrix("archetype", SHARES),
             "markers": OF_FIT if listed else by_label("state", "archetype", "gene"),
-            "archetypes": Table({"archetype": "archetype", "share": SUM, "merged": SUM}, "labels"),
+            "archetypes": Table(
+                {"archetype": "archetype", "share": average("archetype_weights"), "merged": SUM}, "labels"
+            ),
             "archetype_markers": by_label("archetype", "archetype", "gene"),
             "archetype_hierarchy": Table({"archetype": "archetype"}, "input"),
             "archetype_fits": OF_FIT,

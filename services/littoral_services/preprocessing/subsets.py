@@ -6,22 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from littoral.store.meanings import Table
+from littoral.amending.counting import narrow
+from littoral.store.meanings import STATES, Table
 from littoral.store.output import Output
 from littoral.store.selection import OMITTED
-from littoral.store.supersession import amends
-from littoral.store.view import Step, View
+from littoral.store.view import View
 from littoral.v1.curation_pb2 import SubsetRequest
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.numerics.arrays import Array
 from littoral_services.runtime.context import Context
 from littoral_services.runtime.screening import failing_flags
-from littoral_services.shared import labellings, state_tables
-from littoral_services.shared.amending import Changes, counts_table
-from littoral_services.shared.labellings import STATES
+from littoral_services.shared import labellings
+from littoral_services.shared.amending import Changes
 from littoral_services.shared.omitted import NO_LABEL, omitted_table
-
-FIGURES_OF_ROWS = ("share", "cells", "rows", "p_value", "spot")
 
 
 def subset(request: SubsetRequest, context: Context) -> Output:
@@ -41,18 +38,16 @@ def subset(request: SubsetRequest, context: Context) -> Output:
     if not len(rows):
         raise InputError("NOTHING_FOUND", f"There is no spot or cell {rule}. Ask for less.")
 
-    part, changes = View(view.history, rows), Changes(view)
-    keeps_sections_whole = len(rows) == np.isin(view.section_codes, view.section_codes[rows]).sum()
-    for step in part.steps[1:] if len(rows) < len(is_kept) else ():
-        before = Output(tables={name: step.stored.table(name) for name in step.stored.table_names})
-        changes.take(before, Output(tables=_tables_of(part, step, before.tables, keeps_sections_whole)))
+    changes = Changes(part := View(view.history, rows))
+    if len(rows) < len(is_kept):
+        keeps_sections_whole = len(rows) == np.isin(view.section_codes, view.section_codes[rows]).sum()
+        narrow(changes.parts, keeps_sections_whole)
     if (omitted := _omitted(view, failed, keep)) is not None:
-        changes.tables[OMITTED] = omitted
+        changes.parts.put(("table", OMITTED), omitted, Table(basis="input"))
     notes = [f"{len(rows):,} of {len(is_kept):,} spots or cells were kept."]
     if any(step.stored.has_model for step in view.steps):
         notes.append("Earlier steps' models, markers, checks and notes still come from the whole data.")
     output = changes.output(*notes, method=f"Only spots or cells {rule} were kept.")
-    output = replace(output, meanings={**output.meanings, OMITTED: Table(basis="input", derived_from=())})
     return replace(output, kept_rows=rows, facts={"rows": len(rows), "sections": len(part.dataset.sections)})
 
 
@@ -89,27 +84,3 @@ def _rows_with(view: View, column: str, labels: Sequence[str]) -> Array:
         if label not in values.cat.categories:
             raise unknown_name("state" if column == STATES else column, label, values.cat.categories)
     return np.asarray(values.isin(labels))
-
-
-def _tables_of(
-    part: View, step: Step, tables: dict[str, pd.DataFrame], keeps_sections_whole: bool
-) -> dict[str, pd.DataFrame]:
-    """Recompute counts, keep a fit's model tables, and keep per-section rows where sections stay whole."""
-    stored, sections = step.stored, part.column("section")
-    is_fit = stored.has_model or amends(step.kind) or "markers" in tables or "cell_type" in stored.column_names
-    kept = {}
-    if STATES in stored.matrix_names and "detection" in stored.matrix_names:
-        names = [name for name in (STATES, "detection", *state_tables.GROUP_PARTS) if name in stored.matrix_names]
-        counted = {name: tables[name] for name in state_tables.COUNTED if name in tables}
-        kept = state_tables.recounted(counted, {name: stored.matrix(name) for name in names}, sections)
-    for name, table in tables.items():
-        column = name.removesuffix("_counts")
-        if column in stored.column_names and {"section", column, "cells"} <= set(table):
-            confidence = stored.column(each) if (each := f"{column}_confidence") in stored.column_names else None
-            kept[name] = counts_table(sections, stored.column(column), confidence)
-        elif "section" in table:
-            if keeps_sections_whole and "p_value" not in table:
-                kept.setdefault(name, table[table["section"].isin(sections.cat.categories)])
-        elif is_fit and not any(figure in table for figure in FIGURES_OF_ROWS):
-            kept.setdefault(name, table)
-    return kept

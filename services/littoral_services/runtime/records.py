@@ -5,7 +5,7 @@ import hashlib
 from google.protobuf.message import DecodeError
 
 from littoral.store.model_file import decode_arrays, encode_arrays
-from littoral.store.upgrade import needs_checksums
+from littoral.store.upgrade import needs_checksums, upgraded_record
 from littoral.v1.catalog_pb2 import Artifact
 from littoral_models.numerics.arrays import Arrays
 
@@ -42,7 +42,7 @@ def decode_record(content: bytes, artifact_id: str, has_store: bool = True) -> A
     if artifact.id != artifact_id or artifact.size_bytes != sum(file.size_bytes for file in artifact.files):
         return None
     is_whole = artifact.folder.startswith(artifact_id) if has_store else artifact.HasField("request")
-    return artifact if is_whole else None
+    return upgraded_record(artifact) if is_whole else None
 
 
 def encode_checkpoint(arrays: Arrays) -> bytes:

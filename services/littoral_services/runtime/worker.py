@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from littoral.amending.frozen import carries_names
 from littoral.errors import BadInputError
 from littoral.places import Scratch
 from littoral.store.files import listing_digest
@@ -33,7 +34,7 @@ from littoral_services.runtime.resources import keep_to_budget
 from littoral_services.runtime.screening import sees_all_rows
 from littoral_services.runtime.settings import Settings
 from littoral_services.runtime.sharing import Parts
-from littoral_services.shared.renaming import carries_names, with_names_of
+from littoral_services.runtime.user_labels import with_names_of, with_users_labels
 
 log = logging.getLogger(__name__)
 REPORT_SECONDS = 0.25
@@ -146,7 +147,10 @@ def run_job(draft: Artifact, artifacts: Artifacts, monitor: Monitor) -> Artifact
         source, screened = artifacts.get(draft.source), context.screened(Reference(id=draft.source))
         draft.rows, draft.genes = source.rows if output.kept_rows is None else len(output.kept_rows), source.genes
         draft.source_sha256 = listing_digest(source.files)
-        ids, output = screened.whole.ids, _placed_after(screened.passed, draft.kind, screened.on_all_rows(output))
+        ids, output = screened.whole.ids, screened.on_all_rows(output)
+        if not sees_all_rows(job):
+            output = with_users_labels(screened.whole, draft.kind, output, frozenset(screened.passed.reads))
+        output = _placed_after(screened.passed, draft.kind, output)
     draft.format_version, draft.code_version, draft.device = FORMAT_VERSION, code_version(), device.used()
     with Scratch() as folder:
         write_store(folder / "result.zarr", output, ids)

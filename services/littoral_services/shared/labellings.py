@@ -5,25 +5,28 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from littoral.curation import as_text
-from littoral.store.supersession import Name, amends
+from littoral.store.meanings import STATES, Detail
+from littoral.store.stored import Stored
+from littoral.store.supersession import amends
+from littoral.store.templates import key_of
 from littoral.store.view import Step, View
 from littoral_models.errors import InputError, unknown_name
 
-STATES = "proportions"
-# A cell type of no known lineage is its own, so this column repeats some labels of cell_type.
-LINEAGE = "cell_lineage"
-UNKNOWN, UNASSIGNED = "unknown", "unassigned"
 # The readers set these, and analyses take them from the data itself.
 FIXED_COLUMNS = ("section", "original_id", "in_tissue", "control_counts")
 MOST_LABELS = 10_000
 
 
-def name_of(labelling: str) -> Name:
-    return "matrix" if labelling == STATES else "column", labelling
-
-
 def is_analysis(step: Step) -> bool:
     return not (step.stored.has_dataset or amends(step.kind))
+
+
+def have_same_weights(one: Stored, other: Stored) -> bool:
+    """Whether one model made both. Renaming labels changes no weight."""
+    if not (one.has_model and other.has_model):
+        return False
+    own, theirs = ({name: it for name, it in each.model().items() if it.dtype.kind != "U"} for each in (one, other))
+    return own.keys() == theirs.keys() and all(own[name].tobytes() == theirs[name].tobytes() for name in own)
 
 
 def labels_of(view: View, labelling: str) -> list[str]:
@@ -43,24 +46,25 @@ def column_of(view: View, column: str) -> pd.Series:
 
 
 def label_columns(step: Step) -> Iterator[tuple[str, pd.Series]]:
+    """Without those that only go with another, as cell_type_runner_up does. A broader class stands on its own."""
     for name in step.stored.column_names:
-        if name not in FIXED_COLUMNS[1:] and (values := step.stored.column(name)).dtype.kind in "Ob":
+        meaning = step.stored.meanings.get(key_of("column", name))
+        is_detail = isinstance(meaning, Detail) and meaning.role != "class"
+        if not is_detail and name not in FIXED_COLUMNS[1:] and (values := step.stored.column(name)).dtype.kind in "Ob":
             yield name, values
 
 
 def all_labellings(view: View) -> dict[str, set[str]]:
-    """Without the columns that only go with another, as cell_type_runner_up does."""
+    """Without the labels that a column only repeats from another, as cell_lineage does a type of no known lineage."""
     found = {STATES: set(labels_of(view, STATES))} if STATES in view.matrix_names else {}
+    classes = {}
     for step in view.steps:
-        own: dict[str, set[str]] = {}
         for name, values in label_columns(step):
-            is_companion = is_analysis(step) and any(name.startswith(f"{other}_") for other in own)
-            if not is_companion and len(labels := values.dropna().unique()) <= MOST_LABELS:
-                own[name] = set(map(str, labels))
-        found |= own
-    if LINEAGE in found:
-        found[LINEAGE] -= found.get("cell_type", set())
-    return found
+            if len(labels := values.dropna().unique()) <= MOST_LABELS:
+                found[name] = set(map(str, labels))
+                if isinstance(meaning := step.stored.meanings.get(key_of("column", name)), Detail):
+                    classes[name] = meaning.of
+    return found | {name: found[name] - found.get(finer, set()) for name, finer in classes.items()}
 
 
 def labelling_with(labels: Collection[str], labellings: dict[str, set[str]], remedy: str = "Give column") -> str:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from littoral.amending.frozen import carries_names
 from littoral.store.view import View
 from littoral_models.deconvolution.inputs import Spots
 from littoral_models.deconvolution.state_expression import StateExpression
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import row_totals
 from littoral_models.numerics.arrays import Array, take
-from littoral_services.shared.renaming import carries_names
 
 
 def spots_of(view: View, *, histology: bool = False) -> Spots:

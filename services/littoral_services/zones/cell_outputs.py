@@ -53,10 +53,9 @@ MEANINGS: dict[str, Meaning] = {
     "cell_lineage": Detail("cell_type", "class"),
     "cell_type_counts": label_counts("cell_type"),
     "cells_set_aside": Table({"cell_type": "cell_type", "reason": KEY, "cells": SUM}, "sections", derived_from=()),
-    **dict.fromkeys(
-        ("cell_type_markers", "cell_type_profiles", "cell_type_attribution", "cluster_stability"),
-        by_label("cell_type", "cell_type", "gene"),
-    ),
+    "cell_type_markers": by_label("cell_type", "cell_type", "gene", ranks="markers"),
+    "cell_type_profiles": by_label("cell_type", "cell_type", "gene", ranks="profiles"),
+    **dict.fromkeys(("cell_type_attribution", "cluster_stability"), by_label("cell_type", "cell_type", "gene")),
     "modality_mixing": Table(
         {
             "cell_type": "cell_type",

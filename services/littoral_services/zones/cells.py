@@ -29,13 +29,12 @@ from littoral_models.numerics.arrays import Array, Counts, HeldCounts
 from littoral_models.quality.screening import PUBLISHED_TRIM, screen_cells
 from littoral_models.quality.seams.search import find_seams
 from littoral_services.runtime.context import Context
-from littoral_services.shared.amending import rename_labelling
 from littoral_services.shared.batches import batches_of, fields_of, seam_note
 from littoral_services.shared.genes import gene_index
 from littoral_services.shared.markers import marker_method, match_markers
 from littoral_services.shared.panels import genes_to_learn, measured_everywhere, measured_pairs, model_columns
 from littoral_services.shared.tissue import tissue_sections
-from littoral_services.zones.cell_outputs import type_facts, types_output, with_spillover
+from littoral_services.zones.cell_outputs import types_output, with_spillover
 from littoral_services.zones.spillover import SPOT_PLATFORMS, measure_spillover
 from littoral_services.zones.spillover import check_correct_spillover as check_correct_spillover
 from littoral_services.zones.spillover import correct_spillover as correct_spillover
@@ -47,7 +46,7 @@ ADAPTED = (
     " The profiles were adapted to the tissue's platform, and clusters that no reference type explained were called "
     "unknown."
 )
-CLUSTERS = "These are clusters, not yet types. Read their markers, then name them with rename_cell_types."
+CLUSTERS = "These are clusters, not yet types. Read their markers, then name them with rename_labels."
 NO_CLUSTERS = "No clusters were found: the cells differ by no more than noise, so all are unknown."
 
 
@@ -132,14 +131,6 @@ def type_cells(request: messages.AnnotateRequest, context: Context, counts: Coun
         method += f" {marker_method(context.table(request.markers))}"
     found = replace(found, notes=(*found.notes, *notes))
     return types_output(view, found, reasons, request.min_confidence, method), found
-
-
-def rename_cell_types(request: messages.RenameCellTypesRequest, context: Context) -> Output:
-    view = context.open(request.source)
-    if "cell_type" not in view.column_names:
-        raise InputError("NO_CELL_TYPES", "There are no cell types to rename. Run annotate, and pass its result.")
-    renamed = rename_labelling(view, "cell_type", request.names)
-    return replace(renamed, facts=type_facts(renamed.columns))
 
 
 def _batches(

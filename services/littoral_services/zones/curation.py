@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.corrected import corrected_counts
+from littoral.store.meanings import STATES, UNKNOWN, by_label
 from littoral.store.output import Chart, Output
+from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1.curation_pb2 import SubclusterRequest
 from littoral.v1.jobs import JOBS
@@ -16,10 +18,10 @@ from littoral_models.numerics.arrays import Array
 from littoral_services.runtime.context import Context
 from littoral_services.runtime.screening import screen
 from littoral_services.shared import labellings
-from littoral_services.shared.amending import SUBCLUSTER, Changes
-from littoral_services.shared.labellings import STATES, UNKNOWN
+from littoral_services.shared.amending import Changes
 from littoral_services.zones.cells import type_cells
 
+SUBCLUSTER = "subcluster"
 TABLES = {"cell_type_markers": "subcluster_markers", "cell_type_profiles": "subcluster_profiles"}
 CHART = Chart(
     "dots",
@@ -60,20 +62,23 @@ def subcluster(request: SubclusterRequest, context: Context) -> Output:
 
     changes, everything = Changes(view), pd.RangeIndex(len(view.ids))
     labels = clusters.cat.set_categories(numbered).cat.rename_categories(names).set_axis(rows).reindex(everything)
-    if (confidence := f"{column}_confidence") in view.column_names:
-        # The chance of the type, times that of the sub-cluster within it.
-        within = found.columns["cell_type_confidence"].set_axis(rows).reindex(everything).where(labels.notna(), 1)
-        changes.columns[confidence] = view.column_names[confidence].column(confidence) * within
-    changes.set_column(column, labels)
+    # The chance of the type, times that of the sub-cluster within it.
+    within = found.columns["cell_type_confidence"].set_axis(rows).reindex(everything).where(labels.notna(), 1)
+    parts = changes.parts
+    for confidence, _ in parts.details(column, "score"):
+        parts.put(confidence, parts[confidence] * within)
+    changes.set_column(column, labels, "divided")
+    changes.add_numbered(column, list(names.values()))
     for own, name in TABLES.items():
         table = tables[own].rename(columns={"cell_type": SUBCLUSTER})
         table = table.assign(**{SUBCLUSTER: table[SUBCLUSTER].astype(object).map(names)}).dropna(subset=SUBCLUSTER)
-        earlier = changes.tables.get(name, view.table(name) if name in view.table_names else None)
-        changes.tables[name] = pd.concat([earlier, table], ignore_index=True)
-    changes.columns = {column: changes.columns.pop(column)} | changes.columns
+        meaning = parts.meanings.get(("table", name))
+        earlier = parts["table", name] if meaning and column in meaning.labellings else None
+        parts.put(("table", name), pd.concat([earlier, table], ignore_index=True), by_label(SUBCLUSTER, column, "gene"))
     notes = ["Sub-clusters may follow depth as well as biology, so read their markers before you name them."]
-    if left := int((changes.columns[column] == request.label).sum()):
-        notes.append(f"{left:,} cells could not be clustered, or failed quality control, and stay {request.label}.")
+    if left := int((parts.labels(column) == request.label).sum()):
+        undivided = mention(column, request.label)
+        notes.append(f"{left:,} cells could not be clustered, or failed quality control, and stay {undivided}.")
     counted = "" if corrected is None else ", from counts corrected for spill-over"
     method = f"The cells labelled {request.label} were divided into {len(names)} sub-clusters{counted}."
     output = changes.output(*notes, method=f"{method} {found.method}")
