@@ -3,15 +3,19 @@
 import anndata as ad
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import littoral
 from tests.benchmarks import copy_number_cases as genomes
 from tests.benchmarks import state_cases
+from tests.benchmarks.cases import read_cells, usual_markers
 from tests.benchmarks.harness import DATA, figure, scratch
 from tests.benchmarks.programmes_cases import cancer_auc, ensembl_positions, her2st_sections
+from tests.benchmarks.tissue_trials import fields, grid
 
 LUNG_MICRONS, SHUFFLES = 0.18, 3
+REAL_CELLS = (("blood_sorted", "sorted_population"), ("breast_tnbc", "cell_type"))
 KEY = ["ligand", "receptor", "sender", "receiver"]
 
 
@@ -30,6 +34,35 @@ def signalling(lab):
     figure("Signals in lung", len(real))
     for seed in range(SHUFFLES):
         figure(f"Signals with places shuffled, seed {seed}", len(lung_signals(lab, DATA, seed)), f"≤ {len(real) // 20}")
+
+
+def neighbouring_states(lab, file, column, seed):
+    """The tests of spots mixed from real cells, in which all states but the first two follow two fields.
+
+    Cells are drawn without regard to their neighbours, so no signal is true.
+    """
+    for_markers, cells = read_cells(DATA, file, column, 40)[0].split(np.random.default_rng(0))
+    rng, points = np.random.default_rng(seed), grid(40)
+    odds = np.exp(1.5 * fields(points, 3, 4, rng)[:, [2, 3, *np.arange(len(cells.states) - 2) % 2]])
+    numbers = rng.multinomial(10, odds / odds.sum(axis=1, keepdims=True))
+    spots, states = (each.ravel().repeat(numbers.ravel()) for each in np.indices(numbers.shape))
+    members = [np.flatnonzero(cells.codes == code) for code in range(len(cells.states))]
+    drawn = [rng.choice(members[state]) for state in states]
+    mixing = sparse.csr_matrix((np.ones(len(spots)), (spots, drawn)), (len(points), len(cells.codes)))
+    section = ad.AnnData(mixing @ cells.counts, var=pd.DataFrame(index=cells.genes), obsm={"spatial": 100.0 * points})
+    fit = lab.deconvolve(lab.upload(section, microns_per_unit=1), markers=usual_markers(for_markers))
+    return lab.find_signalling(fit, interactions=DATA / "knowledge/cellphonedb")["signalling"].dropna(subset="p_value")
+
+
+def layout_alone(lab):
+    for file, column in REAL_CELLS:
+        tests = pd.concat(neighbouring_states(lab, file, column, seed) for seed in range(3))
+        together = tests[tests["p_layout"] < 0.05]
+        label = f"Fitted states of {file} that only lie together"
+        figure(
+            f"{label}: false positives in {len(together):,} tests", (together["p_value"] < 0.05).mean(), "at most 0.07"
+        )
+        figure(f"{label}: signals at an FDR of 5%, of {len(tests):,}", (tests["fdr"] < 0.05).sum(), "0")
 
 
 def is_cancer(labels):
@@ -90,7 +123,7 @@ def copy_number():
 
 def state_expression():
     """Spots are mixed from real cells and fitted from markers. Twenty of a rare state's own genes may be tripled."""
-    for file, column in (("blood_sorted", "sorted_population"), ("breast_tnbc", "cell_type")):
+    for file, column in REAL_CELLS:
         cells, markers = state_cases.real_cells(DATA, file, column)
         for design, p_values in (("regions", state_cases.between_regions), ("groups", state_cases.between_groups)):
             states = (0, 2, len(cells.states) - 1)
@@ -109,6 +142,7 @@ def state_expression():
 def main():
     with scratch() as home, littoral.connect(home=home) as lab:
         signalling(lab)
+        layout_alone(lab)
         margins(lab)
     copy_number()
     state_expression()

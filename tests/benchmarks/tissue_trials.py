@@ -198,14 +198,14 @@ def typed_signals(rng, layout=False, coexpression=False, induction=False, kind="
     return signalling_p(tissue, rates, rng, kind, receiver)
 
 
-def signalling_by_layout(rng, effect):
-    """2,000 cells, with patchy types and genes; sender and receiver, a sixth of the cells each, follow one field."""
-    return typed_signals(rng, layout=effect)
-
-
 def signalling_by_induction(rng, effect):
-    """The same cells; the ligand is four times as high in senders that touch a receiver."""
+    """2,000 cells, with patchy types and genes; the ligand is four times as high in senders that touch a receiver."""
     return typed_signals(rng, induction=effect)
+
+
+def signalling_between_neighbours(rng, effect):
+    """The same, where sender and receiver, a sixth of the cells each, follow one field under the null too."""
+    return typed_signals(rng, layout=True, induction=effect)
 
 
 def signalling_by_coexpression(rng, effect):
@@ -218,13 +218,18 @@ def signalling_to_itself(rng, effect):
     return typed_signals(rng, coexpression=effect, receiver="A")
 
 
-def signalling_between_spots(rng, effect):
+def signalling_between_spots(rng, effect, layout=False):
     """1,600 spots, with patchy states and genes; the sender's ligand and the receiver's receptor follow one field."""
     points = grid(40)
     own = fields(points, 2, 4, rng)
-    shares = two_rare(own[:, :2] + rng.normal(0, 0.3, (1600, 2)))
+    shares = two_rare(own[:, [0, 0 if layout else 1]] + rng.normal(0, 0.3, (1600, 2)))
     rates = 0.3 + 20 * shares[:, :2] * np.exp(0.5 * own[:, [2, 2 if effect else 3]])
     return signalling_p(spots_of(shares, points), rates, rng, "secreted")
+
+
+def signalling_between_neighbouring_spots(rng, effect):
+    """The same spots, where sender and receiver follow one field under the null too."""
+    return signalling_between_spots(rng, effect, layout=True)
 
 
 def mixed_spots(rng, points, sides, fold, variation=1.0, genes=60):
@@ -322,11 +327,12 @@ TRIALS = (
     contacts_between_broad_regions,
     moran,
     ripley,
-    signalling_by_layout,
     signalling_by_induction,
+    signalling_between_neighbours,
     signalling_by_coexpression,
     signalling_to_itself,
     signalling_between_spots,
+    signalling_between_neighbouring_spots,
     published_signalling,
     published_signalling_in_spots,
     state_expression_between_regions,

@@ -20,7 +20,10 @@ PAIRS = pd.DataFrame({"ligand": ["CXCL13", "TGFB1", "IL2"], "receptor": ["CXCR5"
 
 
 def section(patient, cells=500):
-    """Tumour lies left. Treated mice have more T cells, which make more Cxcl13 and Ifng and gather with B cells."""
+    """Tumour lies left. Treated mice have more T cells, which make more Cxcl13 and Ifng and gather with B cells.
+
+    T cells make twice as much Cxcl13 in the follicles.
+    """
     rng = np.random.default_rng(patient)
     points, treated = scatter(cells, rng) * np.sqrt(500 / cells), patient >= 5
     left, follicles = points[:, 0] < 8, np.sin(points[:, 1]) > 0.3
@@ -30,6 +33,7 @@ def section(patient, cells=500):
     rates = np.tile(2 * rng.lognormal(0, 0.1, len(GENES)), (cells, 1))
     rates[np.arange(cells), types] *= 5
     rates[types == 1, 4] *= 2 + 6 * treated
+    rates[(types == 1) & follicles, 4] *= 2
     rates[types == 1, 9] *= 1 + 3 * treated
     rates[types == 3, 5] *= 3
     obs = pd.DataFrame({"cell_type": np.array(TYPES)[types], "side": np.where(left, "left", "right")})

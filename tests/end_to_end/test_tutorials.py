@@ -45,7 +45,7 @@ def test_the_cohort_on_her2st(run, shared_data, tmp_path):
     assert 0.65 < bands["proportions"]["Tumour"][bands["label"] == "invasive cancer"].mean() < 0.9
     by_band = bands["tumour_bands"].pivot(index="band", columns="state", values="share")
     assert all(by_band[state].is_monotonic_increasing for state in ("Plasma cells", "Myeloid cells"))
-    assert "CCR7" in set(study["signals"]["signalling"].query("fdr < 0.05")["receptor"])
+    assert not study["signals"]["signalling"].query("ligand == 'CCL21' and sender in ['B cells', 'T cells']").size
     assert "Poor section" in (tmp_path / "first.html").read_text()
     assert "Poor section" not in (tmp_path / "cohort.html").read_text()
 

@@ -22,7 +22,7 @@ from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
 from littoral_services.analytics import selection
 from littoral_services.analytics.scene import OWN_EXPRESSION, Scene, count_tests, significant, untested
-from littoral_services.analytics.signalling import MIXTURES, interactions_of, named
+from littoral_services.analytics.signalling import MIXTURES, OWN_GENES, interactions_of, named, sources_of
 from littoral_services.runtime.context import Context
 
 Request: TypeAlias = (
@@ -153,11 +153,19 @@ def compare_signalling(request: messages.CompareSignallingRequest, context: Cont
         "signalling",
         cohort,
         measures.compare_signalling(
-            cohort, tissue, scene.logged(pairs.genes), pairs, chosen, request.top_share, context.monitor
+            cohort,
+            tissue,
+            scene.logged(pairs.genes),
+            pairs,
+            chosen,
+            request.top_share,
+            context.monitor,
+            sources_of(scene, pairs),
         ),
         name,
         "the difference in ligand-receptor score",
-        "Each interaction was scored within each patient as in CellPhoneDB (Efremova et al. 2020), from logs of means.",
+        "Each interaction was scored within each patient as in CellPhoneDB (Efremova et al. 2020), from logs of means. "
+        + OWN_GENES[tissue.types is None],
     )
     measured = f"Of {len(pairs.audit):,} ligand-receptor pairs, {len(pairs.pairs):,} were measured in every section."
     return replace(output, notes=(*output.notes, measured, *pairs.notes, *([MIXTURES] * (tissue.types is None))))

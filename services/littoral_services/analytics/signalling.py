@@ -10,13 +10,13 @@ from littoral.store.placeholders import mention_each
 from littoral.v1 import signalling_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED, Reference
 from littoral_models.analytics.neighbourhood.touching import touching_graph
-from littoral_models.analytics.signalling import cellphonedb, neighbours
+from littoral_models.analytics.signalling import cellphonedb, neighbours, sources
 from littoral_models.analytics.signalling.partners import LEAST_DETECTED, Interactions, match_interactions
 from littoral_models.analytics.status import OK
 from littoral_models.analytics.units import in_blocks
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise
-from littoral_models.numerics.arrays import take
+from littoral_models.numerics.arrays import Array, take
 from littoral_services.analytics.scene import CORRECTED_NULL, Scene, count_tests, significant, untested
 from littoral_services.runtime.context import Context
 from littoral_services.shared.genes import gene_index
@@ -29,9 +29,14 @@ PLACES_IGNORED = (
     "are bound to score."
 )
 NEAR_IS_NOT_BINDING = (
-    "A signal means that both halves lie closer together than chance would put them, not that they bind. Where only "
-    "p_layout is small, the two states lie together, and any pair that they express will score."
+    "A signal means that a half is higher near its partner, beyond where the two states lie, not that the halves bind. "
+    "States that only lie together have a small p_layout, and are no signal."
 )
+OWN_GENES = {
+    True: "An immune, vascular or stromal state could not stand for a gene that its lineage lacks in an atlas of "
+    "normal cells (Danaher et al. 2022).",
+    False: f"A type could not stand for a gene at under {sources.LEAST_OF_TYPES:.0%} of the highest type's rate.",
+}
 CHARTS = (
     Chart(
         "dots",
@@ -88,6 +93,7 @@ def find_signalling(request: messages.FindSignallingRequest, context: Context) -
         context.monitor,
         None if tissue.types is not None else (scene.rna_shares, rates),
         (tissue.named(request.senders), tissue.named(request.receivers)),
+        is_published or sources_of(scene, found, rates),
     )
     expressed = (
         f"each detected in over {LEAST_DETECTED:.0%} of its spots or cells, with a complex at its scarcest subunit"
@@ -121,11 +127,12 @@ def find_signalling(request: messages.FindSignallingRequest, context: Context) -
         facts=output.facts | {"secreted_range": reach, "distance_unit": scene.unit},
         notes=tuple(notes),
         charts=(*output.charts, MAPS) if output.charts else (),
-        method=f"A ligand had to be raised in its sender and a receptor in its receiver, {expressed}.{spots} Their "
-        "product was summed over touching neighbours for membrane-bound ligands, and with Gaussian weights that fall "
-        f"to 1% at {reach:.4g} {scene.unit} for secreted ones. The sum's three parts (where the states lie, each "
-        "gene near the other state, and the two genes together) were tested, and combined by the method of Simes "
-        f"(1986). {CORRECTED_NULL}",
+        method=f"A ligand had to be raised in its sender and a receptor in its receiver, {expressed}.{spots} "
+        f"{OWN_GENES[tissue.types is None]} The halves' product was summed over touching neighbours for "
+        "membrane-bound ligands, and with Gaussian weights that fall "
+        f"to 1% at {reach:.4g} {scene.unit} for secreted ones. With the states' places held fixed, "
+        "the sum's two other parts (each gene near the other state, and the two genes together) were tested, and "
+        f"combined by the method of Simes (1986). {CORRECTED_NULL}",
     )
 
 
@@ -155,6 +162,20 @@ def _output(scene: Scene, found: Interactions, result: cellphonedb.Signalling, t
         charts=CHARTS if len(strong) else (),
     )
     return replace(output, meanings=scene.meanings(output.tables))
+
+
+def sources_of(scene: Scene, found: Interactions, rates: Array | None = None) -> Array:
+    """States × the interactions' genes: whether the state can be the gene's source."""
+    tissue, data = scene.tissue, scene.expression
+    if tissue.types is not None:
+        if rates is None:
+            rates = neighbours.state_rates(take(data.counts, genes=found.genes), data.totals, tissue.shares)
+        return sources.sources_by_rate(rates)
+    markers = (
+        scene.view.table("markers") if "markers" in scene.view.table_names else pd.DataFrame(columns=["state", "gene"])
+    )
+    lists = [list(markers["gene"][markers["state"] == state].astype(str)) for state in tissue.states]
+    return sources.sources_by_atlas(data.genes[found.genes], lists)
 
 
 def interactions_of(scene: Scene, context: Context, table: Reference, gene_names: Reference) -> Interactions:

@@ -140,6 +140,7 @@ def compare_signalling(
     chosen: Array,
     top_share: float,
     monitor: Monitor = SILENT,
+    sources: Array | bool = True,
 ) -> Comparison:
     """Each patient's own CellPhoneDB score. Combinations are chosen blind to the groups.
 
@@ -160,7 +161,7 @@ def compare_signalling(
     needed = max(cohort.unit_table["group"].value_counts().min() / 2, 1)
     pair, sender, receiver = combinations(
         *(
-            (limiting_subunit(detected, side) > LEAST_DETECTED).sum(axis=0) >= needed
+            (limiting_subunit(detected * sources, side) > LEAST_DETECTED).sum(axis=0) >= needed
             for side in (found.ligands, found.receptors)
         )
     )

@@ -53,11 +53,12 @@ def score_interactions(
     monitor: Monitor = SILENT,
     mixtures: tuple[Array, Array] | None = None,
     sides: tuple[Sequence[int], Sequence[int]] | None = None,
+    sources: Array | bool = True,
 ) -> Signalling:
     """`logged` holds every row's log-normalised expression of `found.genes`.
 
     For spots, `mixtures` holds each row's shares of RNA and each state's rates of those genes. `sides` are the states
-    that may send, and those that may receive.
+    that may send, and those that may receive. `sources` says which states can express which genes.
     """
     rng = np.random.default_rng(seed)
     tests, groups, every = [], [], np.arange(len(tissue.states))
@@ -72,7 +73,7 @@ def score_interactions(
             [sizes == 0, alone], [f"fewer than {FEWEST_ROWS} spots or cells", "no other state to compare"], OK
         )
         groups.append(long_table({"region": [region], "state": tissue.states}, rows=sizes, status=status))
-        table = _test(tissue, logged, found, np.where(alone, -1, codes), allowed, permutations, rng, monitor)
+        table = _test(tissue, logged, found, np.where(alone, -1, codes), allowed, sources, permutations, rng, monitor)
         if mixtures is not None:
             table = table.assign(**_own_shares(table, codes, *mixtures))
         table.insert(0, "region", region)
@@ -82,7 +83,9 @@ def score_interactions(
 
     tested = pd.MultiIndex.from_frame(found.audit[KEY[:2]]).isin(pd.MultiIndex.from_frame(table[KEY[:2]]).unique())
     scarce = (found.audit["status"] == OK) & ~tested
-    too_rare = f"ligand or receptor is in at most {LEAST_DETECTED:.0%} of every state's spots or cells"
+    too_rare = (
+        f"ligand or receptor is in at most {LEAST_DETECTED:.0%} of the spots or cells of every state that could make it"
+    )
     pairs = found.audit.assign(status=found.audit["status"].mask(scarce, too_rare))
     return Signalling(table, pairs, pd.concat(groups, ignore_index=True))
 
@@ -101,6 +104,7 @@ def _test(
     found: Interactions,
     codes: Array,
     allowed: list[Array],
+    sources: Array | bool,
     permutations: int,
     rng: np.random.Generator,
     monitor: Monitor,
@@ -108,7 +112,7 @@ def _test(
     """A row for each combination that is expressed."""
     states = len(tissue.states)
     means, detected = group_levels(logged, codes, states)
-    sends, receives = (limiting_subunit(detected, side) > LEAST_DETECTED for side in _sides(found))
+    sends, receives = (limiting_subunit(detected * sources, side) > LEAST_DETECTED for side in _sides(found))
     pair, sender, receiver = combinations(sends & allowed[0], receives & allowed[1])
     table = combination_table(tissue, found, pair, sender, receiver).assign(range=found.ranges[pair])
     # Only the genes that some test needs are worth a correlogram.

@@ -177,11 +177,12 @@ def _test(inputs: SignallingData, chosen: Array, table: pd.DataFrame, kind: str,
         expected += around.sum(axis=0)[sent] * (degrees.T @ y.level)[0, received] / kernel.total
     # A state lies near itself whatever it expresses, and a patchy gene is coexpressed with itself.
     parts = {
-        "p_layout": np.where(sender != receiver, layout.p_greater(), np.nan),
         "p_induction": np.where(sender != receiver, induction.p_greater(), np.nan),
         "p_coexpression": np.where(ligands[1][sent] != receptors[1][received], coexpression.p_greater(), np.nan),
     }
     p_value = _simes(np.stack(list(parts.values())))
+    # That the states lie together is the same for every pair that they express, so it is no signal.
+    parts = {"p_layout": np.where(sender != receiver, layout.p_greater(), np.nan)} | parts
     figures = {"z": -special.ndtri(p_value.clip(1e-300, 0.5)), "p_value": p_value}
     return pd.DataFrame({"enrichment": ratio(np.maximum(observed, 0), expected)} | parts | figures, table.index)
 

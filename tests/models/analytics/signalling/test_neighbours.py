@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from littoral_models.analytics.neighbourhood.touching import touching_graph
 from littoral_models.analytics.signalling.partners import CONTACT, SECRETED
+from littoral_models.analytics.signalling.sources import sources_by_atlas, sources_by_rate
 from tests.benchmarks.tissue_trials import cells_of, interactions, neighbour_signals, row, scatter
 
 
@@ -27,11 +29,23 @@ def test_a_secreted_ligand_crosses_a_gap_that_a_bound_one_does_not(nests):
     assert signal(*nests, CONTACT)["p_value"] > 0.05
 
 
-def test_a_signal_between_touching_types_goes_when_places_are_shuffled(nests):
+def test_lying_together_is_no_signal_until_the_ligand_rises_beside_the_receiver(nests):
     types, points = np.array([0, 2, 1])[nests[0]], nests[1]
     types[(types == 1) & (np.linalg.norm(points[:, None] - points[types == 0], axis=2).min(axis=1) > 2)] = 2
-    assert signal(types, points, CONTACT)["fdr"] < 1e-6
-    assert signal(types, np.random.default_rng(0).permutation(points), CONTACT)["fdr"] > 0.05
+    together = signal(types, points, CONTACT)
+    assert together["p_layout"] < 1e-6 and together["p_value"] > 0.05
+    induced = 5 + 15 * (touching_graph(cells_of(types, points)) @ (types == 1) > 0)
+    assert signal(types, points, CONTACT, induced)["fdr"] < 1e-3
+    assert signal(types, np.random.default_rng(0).permutation(points), CONTACT, induced)["fdr"] > 0.05
+
+
+def test_a_state_cannot_stand_for_its_neighbours_genes():
+    genes = np.array(["LCK", "THY1", "CCL21", "CXCL13", "CXCR4", "NOT_A_GENE"])
+    lists = [["MS4A1", "CD79A", "CD19", "BANK1"], ["CD3D", "CD3E", "CD2", "LCK"], ["EPCAM", "KRT8", "KRT18"], []]
+    b_cells, t_cells, tumour, unlisted = (list(genes[own]) for own in sources_by_atlas(genes, lists))
+    assert b_cells == ["CXCL13", "CXCR4", "NOT_A_GENE"] and t_cells == ["LCK", *b_cells]
+    assert tumour == unlisted == list(genes)
+    assert sources_by_rate(np.array([[100.0], [20], [5]]))[:, 0].tolist() == [True, True, False]
 
 
 @pytest.mark.parametrize(("gene", "side"), [("ligand", "sender"), ("receptor", "receiver")])
