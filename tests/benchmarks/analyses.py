@@ -16,24 +16,22 @@ from tests.benchmarks.tissue_trials import fields, grid
 
 LUNG_MICRONS, SHUFFLES = 0.18, 3
 REAL_CELLS = (("blood_sorted", "sorted_population"), ("breast_tnbc", "cell_type"))
-KEY = ["ligand", "receptor", "sender", "receiver"]
 
 
 def lung_signals(lab, data, seed=None, **options):
-    """The significant signals, after shuffling the cells' places if there is a seed."""
+    """The tested signals, after shuffling the cells' places if there is a seed."""
     cells = ad.read_h5ad(data / "single_cells/lung_cosmx.h5ad")
     if seed is not None:
         cells.obsm["spatial"] = np.random.default_rng(seed).permutation(cells.obsm["spatial"])
     cells = lab.upload(cells, microns_per_unit=LUNG_MICRONS)
     tests = lab.find_signalling(cells, interactions=data / "knowledge/cellphonedb", **options)["signalling"]
-    return set(tests.loc[tests["fdr"] < 0.05, KEY].itertuples(index=False, name=None))
+    return tests.dropna(subset="p_value")
 
 
 def signalling(lab):
-    real = lung_signals(lab, DATA)
-    figure("Signals in lung", len(real))
-    for seed in range(SHUFFLES):
-        figure(f"Signals with places shuffled, seed {seed}", len(lung_signals(lab, DATA, seed)), f"≤ {len(real) // 20}")
+    for seed in (None, *range(SHUFFLES)):
+        tests, places = lung_signals(lab, DATA, seed), "as they are" if seed is None else f"shuffled, seed {seed}"
+        figure(f"Lung, places {places}: signals; tests", f"{(tests['fdr'] < 0.05).sum()}; {len(tests)}")
 
 
 def neighbouring_states(lab, file, column, seed):

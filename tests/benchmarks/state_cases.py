@@ -90,5 +90,5 @@ def between_groups(cells, rng, state, markers, fold=1.0, patients=12, side=20):
         parts.append(mixed_section(replace(cells, counts=own.tocsr()), rng, sides, state, fold, planted, **options))
     counts, points = zip(*parts, strict=True)
     data = Expression(sparse.vstack(counts, format="csr"), np.array(cells.genes), patient, np.vstack(points))
-    tests = compare_state_expression(cohort, data, fitted_shares(data, markers), state, patient >= 0).tests
+    tests = compare_state_expression(cohort, data, fitted_shares(data, markers), [state], patient >= 0)[0].tests
     return tests.set_index("gene").loc[data.genes].reset_index()["p_value"], planted

@@ -263,7 +263,7 @@ def state_expression_between_groups(rng, effect):
     points = grid(15, 12) + 100 * patient[:, None]
     counts, shares = mixed_spots(rng, points, treated, 1 + 2 * effect, rng.lognormal(0, 0.2, (12, 60))[patient])
     data = Expression(counts, np.arange(60).astype(str), patient)
-    return row(measures.compare_state_expression(cohort, data, shares, 0, patient >= 0).tests, gene="0")["p_value"]
+    return row(measures.compare_state_expression(cohort, data, shares, [0], patient >= 0)[0].tests, gene="0")["p_value"]
 
 
 def study(rows, patients=12, sections=2):

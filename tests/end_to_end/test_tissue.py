@@ -77,7 +77,7 @@ def test_contacts_are_labelled_and_never_cross_sections(lab, cohort):
 
 
 def test_mouse_cells_are_tested_with_a_human_table_and_the_count_is_given(lab, cohort):
-    found = lab.find_signalling(cohort, interactions=PAIRS)
+    found = lab.find_signalling(cohort, interactions=PAIRS, secreted_um=30)
     assert found["signalling"].iloc[0][["ligand", "sender", "receiver"]].tolist() == ["CXCL13", T_CELL, B_CELL]
     assert (found.facts["pairs_supplied"], found.facts["pairs_testable"]) == (3, 2)
     assert any("mouse" in note for note in found.notes)
@@ -95,6 +95,8 @@ def test_groups_are_compared_over_patients_in_each_of_four_ways(lab, cohort):
     assert len(together["colocalisation_comparison_sections"].query("state == @B_CELL and partner == @T_CELL")) == 10
     genes = lab.compare_expression(cohort, state=T_CELL)["expression_comparison"]
     assert set(genes.query("fdr < 0.01")["gene"]) == {"Cxcl13", "Ifng"}
+    every = lab.compare_expression(cohort, each_state=True)["expression_comparison"]
+    assert set(every["state"]) == set(TYPES) and every.query("state == @T_CELL").reset_index(drop=True).equals(genes)
     signals = lab.compare_signalling(cohort, interactions=PAIRS)["signalling_comparison"]
     assert row(signals, ligand="CXCL13", sender=T_CELL, receiver=B_CELL)[["effect", "low"]].min() > 0.1
     assert signals.iloc[0][["ligand", "sender"]].tolist() == ["CXCL13", T_CELL]
@@ -195,9 +197,11 @@ def test_cellphonedb_finds_signals_in_real_mouse_and_human_tissue(lab, shared_da
         assert found.facts["pairs_testable"] >= 2 and 0 < found.facts["signals_significant"] < len(found["signalling"])
 
 
-def test_signals_in_lung_go_when_the_cells_places_are_shuffled(lab, shared_data):
+def test_neighbours_in_lung_are_no_signal_and_part_when_their_places_are_shuffled(lab, shared_data):
     real, shuffled = (lung_signals(lab, shared_data, seed, senders=["macrophage"]) for seed in (None, 0))
-    assert {sender for _, _, sender, _ in real} == {"macrophage"} and len(shuffled) <= 0.05 * len(real)
+    together = real[real["p_layout"] < 1e-4]
+    assert set(together["receiver"]) == {"neutrophil"} and together["fdr"].min() > 0.05
+    assert shuffled["p_layout"].min() > 1e-4 and shuffled["fdr"].min() > 0.05
 
 
 def test_margins_hold_the_pathologists_cancer_spots(lab, shared_data):

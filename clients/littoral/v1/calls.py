@@ -234,6 +234,7 @@ class Calls(ABC, Generic[Outcome]):
         by: str | None = None,
         region: str | None = None,
         state: str | None = None,
+        each_state: bool = False,
     ) -> Outcome:
         """Compares each gene's pseudobulk expression between groups of patients.
 
@@ -249,6 +250,7 @@ class Calls(ABC, Generic[Outcome]):
             by: The column of regions. By default zone or hub, if there is one.
             region: Use only the rows in this region.
             state: Use only cells of this type. In spots, this state's own expression, with composition held fixed.
+            each_state: Do so for every type or state.
         """
         return self._call(
             "compare_expression",
@@ -263,6 +265,7 @@ class Calls(ABC, Generic[Outcome]):
             by=by,
             region=region,
             state=state,
+            each_state=each_state,
         )
 
     def compare_signalling(
@@ -699,6 +702,7 @@ class Calls(ABC, Generic[Outcome]):
         cell_types: Sequence[str] | None = None,
         seed: int = 0,
         states: Sequence[str] | None = None,
+        each_state: bool = False,
     ) -> Outcome:
         """Finds genes that differ between zones, hubs or types within sections, allowing for spatial correlation.
 
@@ -711,6 +715,7 @@ class Calls(ABC, Generic[Outcome]):
             cell_types: Use only cells of these types.
             seed: Seeds every random choice.
             states: Test the own expression of each of these states of a spot fit, with composition held fixed.
+            each_state: Do so for every state, unless some are named.
         """
         return self._call(
             "differential_expression",
@@ -721,6 +726,7 @@ class Calls(ABC, Generic[Outcome]):
             cell_types=cell_types,
             seed=seed,
             states=states,
+            each_state=each_state,
         )
 
     def enrichment(

@@ -176,6 +176,7 @@ class CompareExpressionRequest(_message.Message):
     BY_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    EACH_STATE_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The column of groups."""
     control: _builtins.str
@@ -196,6 +197,8 @@ class CompareExpressionRequest(_message.Message):
     """Use only the rows in this region."""
     state: _builtins.str
     """Use only cells of this type. In spots, this state's own expression, with composition held fixed."""
+    each_state: _builtins.bool
+    """Do so for every type or state."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -214,10 +217,11 @@ class CompareExpressionRequest(_message.Message):
         by: _builtins.str = ...,
         region: _builtins.str = ...,
         state: _builtins.str = ...,
+        each_state: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "group", b"group", "patient", b"patient", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "each_state", b"each_state", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015

@@ -32,10 +32,13 @@ class DifferentialExpressionRequest(_message.Message):
     CELL_TYPES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
+    EACH_STATE_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """The column of regions, or of any labels to compare. By default zone, hub or cell_type, the first that there is."""
     seed: _builtins.int
     """Seeds every random choice."""
+    each_state: _builtins.bool
+    """Do so for every state, unless some are named."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result or dataset with labels."""
@@ -66,10 +69,11 @@ class DifferentialExpressionRequest(_message.Message):
         cell_types: _abc.Iterable[_builtins.str] | None = ...,
         seed: _builtins.int | None = ...,
         states: _abc.Iterable[_builtins.str] | None = ...,
+        each_state: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "by", b"by", "cell_types", b"cell_types", "regions", b"regions", "seed", b"seed", "source", b"source", "states", b"states", "versus", b"versus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "by", b"by", "cell_types", b"cell_types", "each_state", b"each_state", "regions", b"regions", "seed", b"seed", "source", b"source", "states", b"states", "versus", b"versus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

@@ -19,7 +19,6 @@ from littoral_models.analytics.neighbourhood.touching import touching_graph
 from littoral_models.analytics.programmes.state_specific import require_genes
 from littoral_models.analytics.tissue import Tissue
 from littoral_models.errors import InputError
-from littoral_models.numerics.arrays import Array
 from littoral_services.analytics import selection
 from littoral_services.analytics.scene import OWN_EXPRESSION, Scene, count_tests, significant, untested
 from littoral_services.analytics.signalling import MIXTURES, OWN_GENES, interactions_of, named, sources_of
@@ -43,6 +42,8 @@ TEST = (
     "The patient was the unit. Groups were compared by Welch's or the paired t-test (Derrick et al. 2017), or by a "
     "linear model where there were batches, with the false discovery rates of Benjamini and Hochberg (1995)."
 )
+FOLD = "log2 of the fold change"
+MODERATED = " With 100 genes or more, their variances were moderated (Smyth 2004)."
 
 
 def compare_composition(request: messages.CompareCompositionRequest, context: Context) -> Output:
@@ -99,41 +100,43 @@ def compare_colocalisation(request: messages.CompareColocalisationRequest, conte
 
 def compare_expression(request: messages.CompareExpressionRequest, context: Context) -> Output:
     scene, cohort = _study(request, context)
+    if request.state and request.each_state:
+        raise InputError("BAD_SETTING", "Give state or each_state, not both.")
     scene = replace(scene, named=[request.state])
-    chosen = scene.within(request.region)
-    if request.state and scene.tissue.types is None:
-        return _state_expression(request, scene, cohort, scene.tissue.state(request.state), chosen, context)
-    if request.state:
-        chosen &= scene.tissue.types == scene.tissue.state(request.state)
-    output = _output(
-        request,
-        scene,
-        "expression",
-        cohort,
-        measures.compare_expression(cohort, scene.expression, chosen, context.monitor),
-        lambda tests: tests["gene"],
-        "log2 of the fold change",
-        "Counts were summed within each patient, scaled by the median ratio (Anders and Huber 2010) and logged. "
-        "With 100 genes or more, their variances were moderated (Smyth 2004).",
-    )
-    mixed = "These counts mix several states, so a gene may follow their shares. Name a state to test its own."
-    return output if request.state else replace(output, notes=(*output.notes, mixed))
+    chosen, data = scene.within(request.region), scene.expression
+    method = "Counts were summed within each patient, scaled by the median ratio (Anders and Huber 2010) and logged."
+    if not request.state and not request.each_state:
+        found = measures.compare_expression(cohort, data, chosen, context.monitor)
+        output = _output(
+            request, scene, "expression", cohort, found, lambda tests: tests["gene"], FOLD, method + MODERATED
+        )
+        mixed = "These counts mix several states, so a gene may follow their shares. Name a state to test its own."
+        return replace(output, notes=(*output.notes, mixed))
 
-
-def _state_expression(
-    request: Request, scene: Scene, cohort: Cohort, state: int, chosen: Array, context: Context
-) -> Output:
-    require_genes(scene.expression, scene.rna_shares.shape[1])
+    tissue = scene.tissue
+    states = {tissue.states[at]: at for at in tissue.named([request.state] if request.state else [])}
+    if tissue.types is None:
+        require_genes(data, scene.rna_shares.shape[1])
+        each = measures.compare_state_expression(
+            cohort, data, scene.rna_shares, [*states.values()], chosen, context.monitor
+        )
+        method = f"The expression of {', '.join(states)} was estimated in each section. {OWN_EXPRESSION}"
+    else:
+        each = [
+            measures.compare_expression(cohort, data, chosen & (tissue.types == at), context.monitor)
+            for at in states.values()
+        ]
     return _output(
         request,
         scene,
         "expression",
         cohort,
-        measures.compare_state_expression(cohort, scene.expression, scene.rna_shares, state, chosen, context.monitor),
-        lambda tests: tests["gene"],
-        f"log2 of the fold change within {mention(scene.labelling, scene.tissue.states[state])}",
-        f"The expression of {scene.tissue.states[state]} was estimated in each section. {OWN_EXPRESSION} With 100 "
-        "genes or more, their variances were moderated (Smyth 2004).",
+        measures.by_state(dict(zip(states, each, strict=True))),
+        lambda tests: (
+            tests["gene"] + (" in " + mention_each(scene.labelling, tests["state"]) if request.each_state else "")
+        ),
+        f"{FOLD} within {mention(scene.labelling, request.state) if request.state else 'a state'}",
+        method + MODERATED,
     )
 
 

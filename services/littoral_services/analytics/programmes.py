@@ -66,7 +66,7 @@ class _Design:
 def differential_expression(request: messages.DifferentialExpressionRequest, context: Context) -> Output:
     view = context.open(request.source)
     data, design = selection.expression_of(view, stratified=True), _design(request, view)
-    if request.states:
+    if request.states or request.each_state:
         return _within_states(Scene(view, named=request.states), data, design, request.states, context)
     contrasts = _contrasts(data, design, request.seed, context)
     around = differential.Surroundings.of(data, design.labels.codes, design.focal) if request.cell_types else None

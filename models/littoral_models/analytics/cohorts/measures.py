@@ -1,6 +1,6 @@
 """What is compared between groups: composition, colocalisation, expression and signalling, each patient by patient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,10 +25,11 @@ from littoral_models.analytics.structure.composition import amounts, region_size
 from littoral_models.analytics.tissue import FEWEST_ROWS, Labels, Tissue, long_table
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Sparse, indicator
-from littoral_models.numerics.statistics import ratio
+from littoral_models.numerics.statistics import benjamini_hochberg, ratio
 
 LEAST_MEAN_COUNT = 5
-LARGEST_CHANGE = 63 / 65  # a difference over a sum: a 64-fold change
+UNTESTED_NOISE = 0.1  # of a gene's level, where too few patients give no interval
+MISFIT = "the states' shares cannot explain its counts"
 UNMEASURED = "not measured in every section"
 TOO_FAINT = f"under {LEAST_MEAN_COUNT} counts a patient"
 
@@ -106,26 +107,55 @@ def compare_expression(cohort: Cohort, data: Expression, chosen: Array, monitor:
 
 
 def compare_state_expression(
-    cohort: Cohort, data: Expression, shares: Array, state: int, chosen: Array, monitor: Monitor = SILENT
-) -> Comparison:
-    """A state's own rates, from spots whose RNA has these `shares`. The effect is a log2 fold change.
-
-    An estimated rate may be negative, and its log would fall with its noise, so rates are compared as they are.
-    """
+    cohort: Cohort, data: Expression, shares: Array, states: Sequence[int], chosen: Array, monitor: Monitor = SILENT
+) -> list[Comparison]:
+    """Each state's own rates, from spots whose RNA has these `shares`. The effect is a log2 fold change."""
     samples = np.where(chosen & (data.totals > 0) & shares.any(axis=1), cohort.samples, -1)
     patients = cohort.sample_table["unit"].to_numpy()
-    rates, tested = state_specific.patient_rates(data, shares, samples, patients, state, monitor)
+    found = state_specific.patient_rates(data, shares, samples, patients, states, monitor)
+    return [_compare_rates(cohort, data, rates, tested) for rates, tested in found]
+
+
+def _compare_rates(cohort: Cohort, data: Expression, rates: Array, tested: Array) -> Comparison:
+    """An estimated rate may be negative, and its log would fall with its noise, so rates are tested as they are."""
     features, rates = pd.DataFrame({"gene": data.genes}), 1e6 * rates[:, tested]
     level = np.maximum(np.nansum(rates, axis=0) / max(np.isfinite(rates).any(axis=1).sum(), 1), 1)
     # The added log changes no difference, and lets variances be moderated among genes of like level.
     tests = compare(cohort, features[tested], rates / level + np.log(level), rates, moderate=True)
     scale = tests["gene"].map(dict(zip(data.genes[tested], level, strict=True)))
-    middle = np.maximum((tests["case_mean"] + tests["control_mean"]) / 2 / scale, 1e-3)
+    middle = (tests["case_mean"] + tests["control_mean"]) / 2
+    noise = ((tests["high"] - tests["low"]) / 8).fillna(UNTESTED_NOISE) * scale
+    if (
+        impossible := tests[["case_mean", "control_mean"]].min(axis=1) < (tests["low"] - tests["high"]) / 2 * scale
+    ).any():
+        tests.loc[impossible, ["effect", "low", "high", "p_value"]], tests.loc[impossible, "status"] = np.nan, MISFIT
+        tests["fdr"] = tests.groupby("case")["p_value"].transform(lambda p: benjamini_hochberg(p.to_numpy()))
+        tests = tests.iloc[np.argsort(impossible.to_numpy(), kind="stable")]
+
+    def positive(rate: pd.Series) -> pd.Series:
+        """Equation 8: a rate that its noise swamps is small, and never zero."""
+        return (rate + np.hypot(rate, 2 * noise)) / 2
+
     for name in ("effect", "low", "high"):
-        relative = (tests[name] / 2 / middle).clip(-LARGEST_CHANGE, LARGEST_CHANGE)
-        tests[name] = np.log2((1 + relative) / (1 - relative))
+        half = tests[name] * scale / 2
+        tests[name] = np.log2(positive(middle + half) / positive(middle - half))
+    tests[["case_mean", "control_mean"]] = tests[["case_mean", "control_mean"]].apply(positive)
     skipped = features[~tested].assign(status=np.where(data.shared[~tested], state_specific.NOT_EXPRESSED, UNMEASURED))
-    return Comparison(_with_skipped(tests, skipped), PatientValues(features[tested], rates))
+    return Comparison(_with_skipped(tests, skipped), PatientValues(features[tested], np.maximum(rates, 0)))
+
+
+def by_state(comparisons: dict[str, Comparison]) -> Comparison:
+    """As one table that names the states. Each keeps its own false discovery rates."""
+
+    def named(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return (
+            pd.concat(list(tables), keys=list(comparisons), names=["state"]).reset_index(level=0).reset_index(drop=True)
+        )
+
+    tests = named(each.tests for each in comparisons.values()).sort_values("p_value", kind="stable", ignore_index=True)
+    patients = [each.patients for each in comparisons.values()]
+    values = np.concatenate([each.values for each in patients], axis=1)
+    return Comparison(tests, PatientValues(named(each.features for each in patients), values))
 
 
 def _with_skipped(tests: pd.DataFrame, skipped: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 The equations are in docs/methods/state-expression.md.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -130,26 +130,28 @@ def compare_sides(
 
 
 def patient_rates(
-    data: Expression, shares: Array, samples: Array, patients: Array, state: int, monitor: Monitor = SILENT
-) -> tuple[Array, Array]:
-    """Patients × genes: the state's rates (equation 7), NaN where it is too scarce; and the genes worth testing.
+    data: Expression, shares: Array, samples: Array, patients: Array, states: Sequence[int], monitor: Monitor = SILENT
+) -> Iterator[tuple[Array, Array]]:
+    """For each state: patients × genes of rates (equation 7), NaN where it is too scarce; and the genes worth testing.
 
     `samples` has a code for each row, and `patients` one for each sample.
     """
-    count, states = len(patients), shares.shape[1]
+    count, every = len(patients), shares.shape[1]
     fit = Regression.of(shares, data.totals, samples, count)
-    rates = data.sums(fit.summing(samples, count, range(states)), monitor).toarray().reshape(states, count, -1)
+    rates = data.sums(fit.summing(samples, count, range(every)), monitor).toarray().reshape(every, count, -1)
     amounts = indicator(samples, count) @ (shares * data.totals[:, None])
     tissue_rate = ratio(np.einsum("ck,kcg->g", amounts, rates), amounts.sum(), 0)
     profiles = ratio(np.einsum("ck,kcg->kg", fit.information, rates), fit.information.sum(axis=0)[:, None], 0)
-    members = indicator(np.where(fit.spots[:, state] >= FEWEST_SPOTS, patients, -1), patients.max() + 1)
-    information = members @ fit.information[:, state]
-    own = ratio(members @ (fit.information[:, state, None] * rates[state]), information[:, None])
-    variance = (tissue_rate + np.abs(profiles[state])) * data.shared
-    for patient in np.flatnonzero(information > 0):
-        change = own[patient] - profiles[state]
-        own[patient] -= change @ composition_error(change, profiles, variance) @ profiles
-    return own, expressed(rates.swapaxes(0, 1), amounts)[state] & data.shared
+    own_genes = expressed(rates.swapaxes(0, 1), amounts) & data.shared
+    for state in states:
+        members = indicator(np.where(fit.spots[:, state] >= FEWEST_SPOTS, patients, -1), patients.max() + 1)
+        information = members @ fit.information[:, state]
+        own = ratio(members @ (fit.information[:, state, None] * rates[state]), information[:, None])
+        variance = (tissue_rate + np.abs(profiles[state])) * data.shared
+        for patient in np.flatnonzero(information > 0):
+            change = own[patient] - profiles[state]
+            own[patient] -= change @ composition_error(change, profiles, variance) @ profiles
+        yield own, own_genes[state]
 
 
 def _adjusted(levels: Array, weights: Array, sides: Array, profiles: Array) -> Array:

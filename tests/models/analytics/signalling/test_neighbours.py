@@ -34,6 +34,7 @@ def test_lying_together_is_no_signal_until_the_ligand_rises_beside_the_receiver(
     types[(types == 1) & (np.linalg.norm(points[:, None] - points[types == 0], axis=2).min(axis=1) > 2)] = 2
     together = signal(types, points, CONTACT)
     assert together["p_layout"] < 1e-6 and together["p_value"] > 0.05
+    types[(types == 1) & (points[:, 0] % 12 < 3)] = 2  # so that one side of each nest touches none
     induced = 5 + 15 * (touching_graph(cells_of(types, points)) @ (types == 1) > 0)
     assert signal(types, points, CONTACT, induced)["fdr"] < 1e-3
     assert signal(types, np.random.default_rng(0).permutation(points), CONTACT, induced)["fdr"] > 0.05
