@@ -11,10 +11,10 @@ from tests.benchmarks import copy_number_cases as genomes
 from tests.benchmarks import state_cases
 from tests.benchmarks.cases import read_cells, usual_markers
 from tests.benchmarks.harness import DATA, figure, scratch
-from tests.benchmarks.programmes_cases import cancer_auc, ensembl_positions, her2st_sections
+from tests.benchmarks.programmes_cases import ensembl_positions, her2st_sections
 from tests.benchmarks.tissue_trials import fields, grid
 
-LUNG_MICRONS, SHUFFLES = 0.18, 3
+LUNG_MICRONS, SHUFFLES, FEWEST_SPOTS = 0.18, 3, 10
 REAL_CELLS = (("blood_sorted", "sorted_population"), ("breast_tnbc", "cell_type"))
 
 
@@ -93,6 +93,40 @@ def margins(lab):
     figure("her2st: spots in the same band with another seed, in the worst section", same.mean().min(), "at least 0.95")
 
 
+def called_shares(lab, source, column):
+    """By section and label: the share of spots that are called malignant."""
+    found = lab.copy_number(source, gene_positions=DATA / "knowledge/gene_positions_grch38.tsv.gz")
+    is_called = found["copy_number_call"] == "malignant"
+    return found, is_called.groupby([found["section"], found[column]], observed=True).agg(["mean", "size"])
+
+
+def malignant_spots(lab):
+    for name, column in (("pancreatic_tumour.h5ad", "region"), ("her2st", "label")):
+        spots = lab.upload(DATA / "spots" / name)
+        for kind, source in (("bare", spots), ("fitted", lab.deconvolve(spots, markers="tumour_microenvironment"))):
+            found, shares = called_shares(lab, source, column)
+            for label, own in shares[shares["size"] >= FEWEST_SPOTS].groupby(column, observed=True):
+                called = own["mean"]
+                spread = f"{np.average(called, weights=own['size']):.0%}; {called.min():.0%}–{called.max():.0%}"
+                figure(f"{name}, {kind}: {label} called malignant, in all; by section", spread)
+    for section, own in against_the_pathologist(lab.find_regions(found)).iterrows():
+        figure(f"her2st {section}, after copy number: cancer that is core or margin", own["cancer"], "at least 0.8")
+        figure(f"her2st {section}, after copy number: other spots that are core", own["other"], "at most 0.15")
+
+
+def nests(lab):
+    for name, column, tumour, microns in (
+        ("real/breast_xenium/cells.h5ad", "cell_type_major", ["Cancer Epithelial"], 1),
+        ("single_cells/lung_cosmx.h5ad", "cell_type", ["tumor 5", "tumor 9", "tumor 12"], LUNG_MICRONS),
+    ):
+        found = lab.find_regions(lab.upload(DATA / name, microns_per_unit=microns), label=column, tumour_states=tumour)
+        own = found[column].isin(tumour)
+        inside, core = (found["tumour_distance"][own] < 0).mean(), (found["tumour_band"][own] == "Core").mean()
+        figure(
+            f"{name}: margin; tumour cells inside; core", f"{found.facts['margin']:.0f} µm; {inside:.0%}; {core:.0%}"
+        )
+
+
 def copy_number():
     positions = ensembl_positions(DATA)
     for number, path in enumerate(sorted(path for path in (DATA / "spots/dlpfc").iterdir() if path.is_dir())):
@@ -107,16 +141,9 @@ def copy_number():
             figure(f"Brain {path.name}, {clones} planted: ARI", adjusted_rand_score(truth, codes), "at least 0.8")
             shuffled = genomes.called(changed, genomes.shuffled_order(located, rng))
             figure(f"Brain {path.name}, {clones} planted, genes shuffled: clones", shuffled.patients["clones"][0], "0")
-    for name, data, labels in her2st_sections(DATA):
-        located = genomes.located_genes(data, positions)
-        found, cancer = genomes.called(data, located), is_cancer(labels.reset_index(drop=True))
-        malignant = (found.rows["copy_number_call"] == "malignant").groupby(cancer).mean()
-        shuffled = genomes.called(data, genomes.shuffled_order(located, np.random.default_rng(0)))
-        figure(
-            f"her2st {name}: clones; cancer and other spots called malignant; AUC; clones with genes shuffled",
-            f"{found.patients['clones'][0]}; {malignant[True]:.0%} and {malignant[False]:.0%}; "
-            f"{cancer_auc(found.rows['copy_number_score'].to_numpy(), labels):.2f}; {shuffled.patients['clones'][0]}",
-        )
+    for name, data, _ in her2st_sections(DATA):
+        located = genomes.shuffled_order(genomes.located_genes(data, positions), np.random.default_rng(0))
+        figure(f"her2st {name}, genes shuffled: clones", genomes.called(data, located).patients["clones"][0], "0")
 
 
 def state_expression():
@@ -142,5 +169,7 @@ def main():
         signalling(lab)
         layout_alone(lab)
         margins(lab)
+        malignant_spots(lab)
+        nests(lab)
     copy_number()
     state_expression()
