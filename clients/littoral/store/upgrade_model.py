@@ -49,6 +49,8 @@ def _zones_from_1(arrays: Arrays) -> Arrays:
     else:
         method = "sparrow" if "network.head.weight" in arrays else "regression"
     has_familiarity = method == "regression" or "familiarity.limit" in arrays
+    if method == "regression":  # which read intensities in the unit that they came in
+        arrays = arrays | {"staining": np.zeros(0, np.float32)}
     return arrays | {"method": np.array(method), "has_familiarity": np.array(has_familiarity)}
 
 

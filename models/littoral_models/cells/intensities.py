@@ -9,18 +9,13 @@ from littoral_models.cells.groups import COMPONENTS, NEIGHBOURS
 from littoral_models.cells.naming import Markers, name_intensities, numbered
 from littoral_models.cells.sample import MOST_CELLS, require_cells
 from littoral_models.genes.expression import principal_axes, row_totals
+from littoral_models.genes.intensities import ScaledIntensities, scale_intensities
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, blocks, sample_rows, take
 from littoral_models.numerics.clustering import cluster
 from littoral_models.numerics.k_means import one_hot
-from littoral_models.numerics.spatial import section_rows
 from littoral_models.zones.mixture import discriminant, soften
 
-BRIGHT = 0.99  # the quantile that each marker is divided by
-COFACTOR = 0.2  # asinh is linear below this share of it
-SECTION_CELLS = 2000
-# A section that lacks a marker's cells has only noise to measure, so its scale stays this near the other sections'.
-LARGEST_STAINING_RATIO = 3.0
 SHUFFLES, LEAST_EXCESS = 5, 1.15
 # Folds and debris glow in every channel, whereas no cell is positive for most markers of a real panel.
 BRIGHT_SHARE, SMALLEST_PANEL = 0.8, 6
@@ -32,11 +27,11 @@ def bright_debris(cells: Cells, sections: Array, seed: int = 0) -> Array:
     if len(cells.shared) < SMALLEST_PANEL or not len(cells.candidates):
         return found
     rng = np.random.default_rng(seed)
-    scales, rows = _section_scales(cells, sections, rng), sample_rows(cells.candidates, MOST_CELLS, rng)
-    values = np.arcsinh(take(cells.counts, rows, cells.shared).toarray() / scales[sections[rows]])
-    positive = np.sinh(values.mean(axis=0) + values.std(axis=0)) * scales
-    for span, block in blocks(cells.counts):
-        found[span] = (block[:, cells.shared].toarray() > positive[sections[span]]).mean(axis=1) > BRIGHT_SHARE
+    scaled, rows = _scaled(cells, sections), sample_rows(cells.candidates, MOST_CELLS, rng)
+    values = np.arcsinh(take(scaled, rows, cells.shared).toarray())
+    positive = np.sinh(values.mean(axis=0) + values.std(axis=0))
+    for span, block in blocks(scaled):
+        found[span] = (block[:, cells.shared].toarray() > positive).mean(axis=1) > BRIGHT_SHARE
     return found
 
 
@@ -51,9 +46,9 @@ def annotate_intensities(
     """Normalise by a quantile, asinh, z-score, PCA and cluster a sample; a linear discriminant types every cell."""
     require_cells(len(cells.candidates))
     rng = np.random.default_rng(seed)
-    scales = _section_scales(cells, sections, rng)
+    scaled = _scaled(cells, sections)
     rows = sample_rows(cells.candidates, MOST_CELLS, rng)
-    values = np.arcsinh(take(cells.counts, rows, cells.shared).toarray() / scales[sections[rows]])
+    values = np.arcsinh(take(scaled, rows, cells.shared).toarray())
     spread = np.where(values.std(axis=0) > 1e-6, values.std(axis=0), np.inf)
     mean, axes = principal_axes(values / spread, COMPONENTS, rng)
     components = (values / spread - mean) @ axes
@@ -71,9 +66,8 @@ def annotate_intensities(
     calls, lineages = empty_calls(len(sections), axes.shape[1]), ("",) * len(classes)
     for span, block in blocks(cells.counts):
         monitor.report("Typing cells", span.start, len(sections))
-        block = block[:, cells.shared]
-        calls.latent[span] = (np.arcsinh(block.toarray() / scales[sections[span]]) / spread - mean) @ axes
-        calls.totals[span] = row_totals(abs(block))
+        calls.latent[span] = (np.arcsinh(scaled[span][:, cells.shared].toarray()) / spread - mean) @ axes
+        calls.totals[span] = row_totals(abs(block[:, cells.shared]))
         record_calls(calls, span, soften(classifier.scores(calls.latent[span])).T, classes, lineages)
 
     genes = [cells.genes[column] for column in cells.shared]
@@ -97,16 +91,7 @@ def _stability(components: Array, codes: Array, resolution: float, rng: np.rando
     return np.asarray((shared / (shared.sum(axis=0) + shared.sum(axis=1, keepdims=True) - shared)).max(axis=1))
 
 
-def _section_scales(cells: Cells, sections: Array, rng: np.random.Generator) -> Array:
-    """Sections × markers: what an intensity is divided by before asinh."""
-    by_section = section_rows(sections[cells.candidates])
-    rows = np.sort(np.concatenate([sample_rows(cells.candidates[own], SECTION_CELLS, rng) for own in by_section]))
-    values = np.abs(take(cells.counts, rows, cells.shared).toarray())
-    pooled = np.quantile(values, BRIGHT, axis=0)
-    pooled = np.where(pooled > 0, pooled, np.maximum(values.max(axis=0), 1e-6))
-    bright = np.tile(pooled, (sections.max() + 1, 1))
-    for own in section_rows(sections[rows]):
-        bright[sections[rows[own[0]]]] = np.quantile(values[own], BRIGHT, axis=0)
-    usual = np.median(bright, axis=0)
-    usual = np.where(usual > 0, usual, pooled)
-    return np.asarray(COFACTOR * np.clip(bright, usual / LARGEST_STAINING_RATIO, usual * LARGEST_STAINING_RATIO))
+def _scaled(cells: Cells, sections: Array) -> ScaledIntensities:
+    measured = np.full(len(sections), -1)
+    measured[cells.candidates] = sections[cells.candidates]
+    return scale_intensities(cells.counts, measured)

@@ -65,7 +65,7 @@ def median_depth(counts: Sparse) -> float:
 
 
 def log_expression(counts: Sparse, depth: float) -> Sparse:
-    """log1p of counts scaled to `depth`; asinh of intensities, for which `depth` is zero."""
+    """log1p of counts scaled to `depth`; asinh of scaled intensities, for which `depth` is zero."""
     if depth > 0:
         return log_normalise(counts, depth)
     return sparse.csr_matrix((np.arcsinh(counts.data), counts.indices, counts.indptr), shape=counts.shape)

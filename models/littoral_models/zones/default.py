@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from littoral_models.genes.intensities import ScaledIntensities, scale_intensities
 from littoral_models.genes.projection import Projection
 from littoral_models.model_files import ModelArrays, damaged_model
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, Arrays, Sparse
+from littoral_models.numerics.arrays import Array, Arrays, Counts, Sparse
 from littoral_models.numerics.clustering import by_size
 from littoral_models.zones import hierarchy
 from littoral_models.zones.classifier import Classifier, fit_classifier
@@ -36,7 +37,6 @@ from littoral_models.zones.states import (
     align_batches,
     find_batches,
     learn_states,
-    named_batches,
     state_memberships,
 )
 
@@ -57,6 +57,7 @@ class DefaultLabeller:
     classifier: Classifier
     leaf_classifier: Classifier
     parents: Array  # each leaf's zone
+    staining: Array  # of each marker in the usual batch; empty where values are read as they are
     block_cells: int = BLOCK_CELLS
 
     @property
@@ -72,10 +73,12 @@ class DefaultLabeller:
         return doubling(self.hops)[-1]
 
     def embed(self, tissue: Tissue, columns: Array, layout: Layout, monitor: Monitor) -> Embedded:
-        features = self.projection.project(tissue.counts, columns, monitor)[layout.rows]
-        batches, seams = find_batches(features, tissue, layout, monitor)
+        (batches, seams), scaled = find_batches(tissue, layout, monitor), None
+        if len(self.staining):
+            scaled = _scaled(tissue.counts, columns, layout.by_row(batches, -1), self.staining)
+        features = self.projection.project(scaled or tissue.counts, columns, monitor)[layout.rows]
         align_batches(features, batches, self.states)
-        return Embedded(features, batches, seams)
+        return Embedded(features, batches, seams, scaled)
 
     def scores(self, features: Array, graph: Sparse) -> tuple[Array, Array]:
         inputs = features, state_memberships(features, self.states), averaging(graph), doubling(self.hops)
@@ -83,7 +86,7 @@ class DefaultLabeller:
         return logits, hierarchy.leaf_within(self.leaf_classifier.logits(*inputs), self.parents, logits.argmax(axis=1))
 
     def to_arrays(self) -> Arrays:
-        own = {"states": self.states, "hops": np.array(self.hops), "parents": self.parents}
+        own = {"states": self.states, "hops": np.array(self.hops), "parents": self.parents, "staining": self.staining}
         return (
             own
             | self.projection.to_arrays()
@@ -103,7 +106,8 @@ class DefaultLabeller:
             for prefix, size in (("zones.", zones), ("leaves.", len(parents)))
         )
         projection = Projection.from_arrays(stored, len(genes), states.shape[1])
-        return cls(genes, projection, states, hops, classifier, leaf_classifier, parents)
+        staining = stored.numbers("staining", range(0, len(genes) + 1, len(genes)), least=0)
+        return cls(genes, projection, states, hops, classifier, leaf_classifier, parents, staining)
 
 
 def fit_zones(
@@ -121,7 +125,7 @@ def fit_zones(
     hop_length = layout.hop_length()
     given_hops = None if radius is None else hops_for(radius, hop_length)
 
-    projection, tiles, states, embedded = _embed(tissue, layout, settings, rng, monitor)
+    projection, tiles, states, staining, embedded = _embed(tissue, layout, settings, rng, monitor)
 
     monitor.report("Estimating the scale")
     nodes = layout.tiles(settings.learning_cells, LEARNING_TILE, rng)
@@ -150,7 +154,7 @@ def fit_zones(
     columns = tiles.columns
     genes = tuple(str(tissue.genes[column]) for column in columns)
     labeller = DefaultLabeller(
-        genes, projection, states, hops, classifier, leaf_classifier.keeping(held), parents[held]
+        genes, projection, states, hops, classifier, leaf_classifier.keeping(held), parents[held], staining
     )
     familiar = fit_familiarity(projection, tiles, layout, embedded.batches, zone_means(sample, labels), rng)
     model = ZoneModel(labeller, settings.neighbours, tree, familiar)
@@ -161,19 +165,29 @@ def fit_zones(
 
 def _embed(
     tissue: Tissue, layout: Layout, settings: ZoneSettings, rng: np.random.Generator, monitor: Monitor
-) -> tuple[Projection, Sample, Array, Embedded]:
-    """The projection, the sample of its genes, the cell states, and the nodes' aligned features."""
+) -> tuple[Projection, Sample, Array, Array, Embedded]:
+    """The projection, the sample of its genes, the cell states, the usual staining, and the nodes' features."""
+    batches, seams = find_batches(tissue, layout, monitor)
+    scaled = scale_intensities(tissue.counts, layout.by_row(batches, -1)) if tissue.intensities else None
+    tissue = replace(tissue, counts=scaled or tissue.counts)
     monitor.report("Choosing genes")
-    tiles, named = Sample.draw(tissue, layout, rng), named_batches(tissue, layout)
-    chosen = tiles.of_genes(patterned_genes(tiles, named, tissue.intensities, settings.most_genes))
-    projection = learn_projection(chosen, named, tissue.intensities, settings, rng)
-    features = projection.project(tissue.counts, chosen.columns, monitor)[layout.rows]
-    batches, seams = find_batches(features, tissue, layout, monitor)
-    if seams.batches.any():  # a seam may have been the only pattern
-        patterned_genes(tiles, batches, tissue.intensities, 1)
+    tiles = Sample.draw(tissue, layout, rng)
+    chosen = tiles.of_genes(patterned_genes(tiles, batches, tissue.intensities, settings.most_genes))
+    staining = np.zeros(0, np.float32)
+    if scaled:  # the unit is measured again on the chosen markers alone, as a frozen model will measure it
+        staining = scaled.usual[chosen.columns]
+        scaled = _scaled(scaled.intensities, chosen.columns, scaled.batches, staining)
+    projection = learn_projection(chosen, batches, tissue.intensities, settings, rng)
+    features = projection.project(scaled or tissue.counts, chosen.columns, monitor)[layout.rows]
     states = learn_states(features, batches, settings.states, rng)
     align_batches(features, batches, states)
-    return projection, chosen, states, Embedded(features, batches, seams)
+    return projection, chosen, states, staining, Embedded(features, batches, seams, scaled)
+
+
+def _scaled(intensities: Counts, columns: Array, batches: Array, staining: Array) -> ScaledIntensities:
+    usual = np.zeros(intensities.shape[1])
+    usual[columns[columns >= 0]] = staining[columns >= 0]
+    return scale_intensities(intensities, batches, usual)
 
 
 def _train(

@@ -34,6 +34,7 @@ class Tissue:
     columns: Array | None = None  # the genes that may be used; None for all
     batches: Array | None = None  # codes from 0 that divide the sections further
     fields: Array | None = None  # each row's field of view
+    is_divided: bool = False  # whether `batches` already parts it at every seam
 
     def section(self, code: int) -> "Tissue":
         rows = np.flatnonzero(self.sections == code)
@@ -54,6 +55,12 @@ class Layout:
     reasons: Array  # for each input row, a position in REASONS
     totals: Array  # each node's counts
     genes_detected: float  # in the average row
+
+    def by_row(self, values: Array, missing: float) -> Array:
+        """Per-node values in the order of the input's rows."""
+        spread = np.full((len(self.reasons), *values.shape[1:]), missing, values.dtype)
+        spread[self.rows] = values
+        return spread
 
     def counts_of(self, counts: Counts, nodes: Array, columns: Array | None) -> Sparse:
         rows, order = np.unique(self.rows[nodes], return_inverse=True)

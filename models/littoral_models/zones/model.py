@@ -11,7 +11,7 @@ import pandas as pd
 from littoral_models.errors import InputError
 from littoral_models.model_files import damaged_model
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, Arrays, Sparse, runs
+from littoral_models.numerics.arrays import Array, Arrays, Counts, Sparse, runs
 from littoral_models.numerics.parallel import in_threads
 from littoral_models.quality.seams.search import Seams
 from littoral_models.zones.familiarity import Familiarity
@@ -31,7 +31,8 @@ class Embedded:
 
     features: Array
     batches: Array
-    seams: Seams | None = None  # by node
+    seams: Seams | None = None  # by row
+    scaled: Counts | None = None  # what the model read in place of the tissue's intensities
 
 
 class Labeller(Protocol):
@@ -73,10 +74,7 @@ class Zoning:
     patternless: tuple[int, ...] = ()  # sections, of those that a frozen model labelled
 
     def by_row(self, values: Array, missing: float) -> Array:
-        """Per-node values in the order of the input's rows."""
-        spread = np.full((len(self.layout.reasons), *values.shape[1:]), missing, values.dtype)
-        spread[self.layout.rows] = values
-        return spread
+        return self.layout.by_row(values, missing)
 
     @property
     def reasons(self) -> Array:
@@ -114,7 +112,11 @@ class ZoneModel:
         for part, answer in monitor.spread(
             len(spans),
             lambda part: self.section_scores(layout, embedded.features, spans[part], monitor),
-            lambda: self.to_arrays() | {"columns": columns, "sections": np.unique(layout.sections)},
+            lambda: (
+                self.to_arrays()
+                | {"columns": columns, "sections": np.unique(layout.sections)}
+                | {"batches": layout.by_row(embedded.batches.astype(np.int32), 0)}
+            ),
         ):
             logits[spans[part]], leaves[spans[part]] = answer["logits"], answer["leaves"]
         if not np.isfinite(logits).all():
@@ -145,7 +147,8 @@ class ZoneModel:
                 patternless.append(int(layout.sections[span.start]))
                 strange[span] = familiar is not None and not familiar.is_uniform_zone(features[span])
         if familiar:
-            strange |= familiar.unfamiliar(tissue.counts, columns, layout, zoning.embedded.batches, monitor)
+            counts = zoning.embedded.scaled or tissue.counts
+            strange |= familiar.unfamiliar(counts, columns, layout, zoning.embedded.batches, monitor)
         labels, leaves = (np.where(strange, -1, each).astype(np.int8) for each in (zoning.labels, zoning.leaves))
         confidence = np.where(strange, np.float32(np.nan), zoning.confidence)
         return replace(zoning, labels=labels, leaves=leaves, confidence=confidence, patternless=tuple(patternless))
@@ -187,7 +190,7 @@ def section_work(
     """The parts of `ZoneModel.label` on another worker, which reads only the section that it takes."""
 
     def work(part: int) -> Arrays:
-        section = tissue.section(int(shared["sections"][part]))
+        section = replace(tissue, batches=shared["batches"], is_divided=True).section(int(shared["sections"][part]))
         layout = lay_out(section, model.neighbours)
         features = model.labeller.embed(section, shared["columns"], layout, SILENT).features
         return model.section_scores(layout, features, slice(0, len(features)), monitor)

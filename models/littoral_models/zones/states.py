@@ -9,8 +9,8 @@ from littoral_models.monitor import Monitor
 from littoral_models.numerics.arrays import Array, group_means, sample_rows
 from littoral_models.numerics.k_means import k_means
 from littoral_models.numerics.spatial import section_rows
-from littoral_models.quality.seams.search import Seams, seams_in
-from littoral_models.zones.layout import Layout, Tissue
+from littoral_models.quality.seams.search import Seams, find_seams
+from littoral_models.zones.layout import NO_COUNTS, Layout, Tissue
 from littoral_models.zones.mixture import soften
 
 CELLS_PER_STATE = 25
@@ -29,13 +29,16 @@ def state_memberships(features: Array, states: Array) -> Array:
     return soften(SHARPNESS * directions(states) @ directions(features).T).T
 
 
-def find_batches(features: Array, tissue: Tissue, layout: Layout, monitor: Monitor) -> tuple[Array, Seams]:
-    """Each node's batch: its section, divided by the user's batches and at seams. The seams index nodes."""
+def find_batches(tissue: Tissue, layout: Layout, monitor: Monitor) -> tuple[Array, Seams | None]:
+    """Each node's batch: its section, divided by the user's batches and at seams."""
     batches = named_batches(tissue, layout)
-    fields = None if tissue.fields is None else tissue.fields[layout.rows]
-    # Each batch is searched alone, and with a fixed seed, so that a fit and its frozen model find the same seams.
-    seams = seams_in(features, layout.positions, batches, fields, monitor=monitor)
-    return seams.split(batches), seams
+    if tissue.is_divided or tissue.positions is None:
+        return batches, None
+    sections = np.where(layout.reasons == NO_COUNTS, -1, tissue.sections)
+    seams = find_seams(
+        tissue.counts, tissue.positions, sections, tissue.fields, intensities=tissue.intensities, monitor=monitor
+    )
+    return seams.split(layout.by_row(batches, -1))[layout.rows], seams
 
 
 def named_batches(tissue: Tissue, layout: Layout) -> Array:

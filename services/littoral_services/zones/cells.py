@@ -110,7 +110,7 @@ def type_cells(request: messages.AnnotateRequest, context: Context, counts: Coun
         totals if is_counts else np.abs(totals), sections, fewest, PUBLISHED_TRIM * (is_counts and is_published)
     )
     cells = Cells(counts, view.genes, np.flatnonzero(reasons.isna()), genes_to_learn(view, request.exclude_genes))
-    batches, notes = _batches(request, context, cells, look_for_seams=is_counts and not is_published)
+    batches, notes = _batches(request, context, counts, totals, look_for_seams=not is_published)
     if is_counts:
         cells = replace(cells, counts=batch_corrected(counts, batches, cells.candidates, request.seed))
     else:
@@ -134,17 +134,16 @@ def type_cells(request: messages.AnnotateRequest, context: Context, counts: Coun
 
 
 def _batches(
-    request: messages.AnnotateRequest, context: Context, cells: Cells, *, look_for_seams: bool
+    request: messages.AnnotateRequest, context: Context, counts: Counts, totals: Array, *, look_for_seams: bool
 ) -> tuple[Array, list[str]]:
     """Each cell's batch, divided at any seams between fields of view; and a note on those."""
     view = context.open(request.source)
     batches = batches_of(view, request.batch) if request.batch else np.zeros(len(view.ids), np.int64)
     if not look_for_seams or view.dataset.positions is None:
         return batches, []
-    sections = np.full(len(batches), -1)
-    sections[cells.candidates] = view.section_codes[cells.candidates]
+    sections, intensities = np.where(totals != 0, tissue_sections(view), -1), view.dataset.values == "intensities"
     seams = find_seams(
-        cells.counts, view.positions, sections, fields_of(view), seed=request.seed, monitor=context.monitor
+        counts, view.positions, sections, fields_of(view), intensities=intensities, monitor=context.monitor
     )
     return seams.split(batches), [seam_note(len(seams.borders))] * bool(len(seams.borders))
 

@@ -142,12 +142,12 @@ def fitted(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
 
 def _gene_tables(view: View, tissue: Tissue, fit: Fit, labels: Array, seed: int) -> dict[str, pd.DataFrame]:
     rows, measured, zoning = rows_to_compare(labels, seed), np.flatnonzero(fit.columns >= 0), fit.zoning
-    counts = take(tissue.counts, rows)
+    counts = take(zoning.embedded.scaled or tissue.counts, rows)
     if corrected := corrected_counts(view):
         counts = replace(corrected, counts=counts, sources=corrected.sources[rows])[:]
     batches = [] if tissue.batches is None else [tissue.batches[rows]]
     if seams := zoning.embedded.seams:
-        batches.append(zoning.by_row(seams.batches, 0)[rows])
+        batches.append(seams.batches[rows])
     strata, genes = crossed(strata_of(view)[rows], batches), [view.genes[column] for column in fit.columns[measured]]
     names = zone_names(fit.model.zones)
     table = zone_genes(counts[:, fit.columns[measured]], labels[rows], strata, names, genes, tissue.intensities)

@@ -109,6 +109,11 @@ def test_intensities_and_a_given_radius():
     found = fit_zones(tissue_of(cells, counts=sparse.csr_matrix(glow), intensities=True), 3, radius=45)
     assert found.diagnostics.radius == pytest.approx(45, rel=0.1)
     assert agreement(cells.zones, found.zoning) > 0.8
+    dimmed = tissue_of(cells, counts=sparse.csr_matrix(glow / 65_535), intensities=True)
+    assert agreement(labels_of(found.zoning), fit_zones(dimmed, 3, radius=45).zoning) > 0.98
+    assert (
+        agreement(labels_of(found.zoning), load_model(found.model.to_arrays()).transfer(dimmed, found.columns)) > 0.95
+    )
 
 
 def test_levels_are_nested_and_recover_zones_within_zones():
@@ -203,7 +208,7 @@ def test_no_damaged_array_gives_a_model():
     arrays = fitted()[1].model.to_arrays()
     for name, value in arrays.items():
         spoiled = [None, np.zeros((3, 1, 2)), np.full(value.shape, np.nan)]
-        for damage in spoiled[: 2 if name == "genes" else 3]:
+        for damage in spoiled[: 2 if name == "genes" or not value.size else 3]:
             damaged = {key: each for key, each in (arrays | {name: damage}).items() if each is not None}
             with pytest.raises(InputError):
                 load_model(damaged)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.spatial import cKDTree
 
 from littoral_models.genes.expression import gene_moments, normalise, principal_axes
+from littoral_models.genes.intensities import scale_intensities
 from littoral_models.genes.projection import Projection, log_expression, median_depth
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Counts, group_means, sample_rows, take
@@ -48,13 +49,15 @@ def find_seams(
     monitor: Monitor = SILENT,
 ) -> Seams:
     """`fields` codes each row's field of view within its section, or -1. Without them, seams are sought along lines
-    parallel to the axes. Give empty rows, and those outside the tissue, the section -1."""
+    parallel to the axes. Give empty rows, and those outside the tissue, the section -1. Quality control, types
+    and zones all leave `seed` alone, so that they find the same seams."""
     rng, sections = np.random.default_rng(seed), np.where(np.isfinite(positions).all(axis=1), sections, -1)
     groups = [rows for rows in section_rows(sections) if len(rows) >= FEWEST_CELLS]
     groups = [rows for rows in groups if fields is not None or not cell_spacing(positions[rows])[1]]
     if not groups:
-        return seams_in(np.zeros((len(sections), 0)), positions, np.full(len(sections), -1), fields)
+        return _seams_in(np.zeros((len(sections), 0)), positions, np.full(len(sections), -1), fields, seed, monitor)
     monitor.report("Looking for seams")
+    counts = scale_intensities(counts, sections) if intensities else counts
     patches = np.concatenate([_patches(rows, positions, 1 + PATCHES // len(groups), rng) for rows in groups])
     rows, places = np.unique(patches, return_inverse=True)
     sample = take(counts, rows)
@@ -67,18 +70,12 @@ def find_seams(
     means -= group_means(means, sections[patches[:, 0]])[sections[patches[:, 0]]]
     parts = (np.array(depth), mean, spread, principal_axes(means, COMPONENTS, rng)[1])
     features = Projection(*(part.astype(np.float32) for part in parts)).project(counts, columns, monitor)
-    return seams_in(features, positions, sections, fields, seed, monitor)
+    return _seams_in(features, positions, sections, fields, seed, monitor)
 
 
-def seams_in(
-    features: Array,
-    positions: Array,
-    sections: Array,
-    fields: Array | None,
-    seed: int = 0,
-    monitor: Monitor = SILENT,
+def _seams_in(
+    features: Array, positions: Array, sections: Array, fields: Array | None, seed: int, monitor: Monitor
 ) -> Seams:
-    """`find_seams` on a few dozen components of expression that the caller already has."""
     found, batches, types = np.full(len(sections), -1), np.zeros(len(sections), np.int64), np.zeros(len(sections), int)
     table, strips = [], []
     for rows in section_rows(sections):
@@ -118,6 +115,8 @@ def seam_genes(counts: Counts, seams: Seams, *, intensities: bool = False, seed:
     if not compared:
         return tables[0]
     rows = np.unique(np.concatenate([strip for strips in compared.values() for strip in strips]))
+    if intensities:
+        counts = scale_intensities(counts, np.minimum(seams.fields, 0))
     sample = take(counts, rows)
     sample = abs(sample) if intensities else normalise(sample, median_depth(sample))
     for batch, (own, other) in compared.items():
