@@ -2,12 +2,10 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
-from scipy.spatial import cKDTree
 
 from littoral.errors import BadInputError
 from littoral_models.simulation.cells import simulate_cells, synthetic_profiles
-from tests.benchmarks.spillover_cases import planted
+from tests.benchmarks.spillover_cases import two_sided
 
 PROFILES = synthetic_profiles(types=4, genes=60)
 NAMES = np.array(["B", "Mono/Macro", "NA cells", "T"])
@@ -136,51 +134,8 @@ def test_spots_outside_the_tissue_do_not_count_against_their_section(lab, tissue
     assert found["section_quality"][["quality", "rows"]].values.tolist() == [["good", 125]] * 2
 
 
-@pytest.fixture(scope="module")
-def spilled():
-    """Type 0 raises gene 70 on the left. Type 1, whose genes are 20 to 39, lies only there."""
-    rng, codes = np.random.default_rng(0), np.arange(900) % 3
-    profiles = rng.lognormal(0, 0.5, 80) * np.c_[np.eye(3).repeat(20, axis=1), np.full((3, 20), 0.3)]
-    counts, _, types, positions = planted(sparse.csr_matrix(rng.poisson(4 * profiles[codes])), codes, cells=1600)
-    near = cKDTree(positions).query(positions, 12)[1]
-    is_left = (types[near] == 1).mean(axis=1) > np.median((types[near] == 1).mean(axis=1)[types == 0])
-    counts = counts.toarray()
-    counts[:, 70] += rng.poisson(4, 1600) * (is_left & (types == 0))
-    rows = pd.DataFrame({"kind": [f"type {code}" for code in types], "side": np.where(is_left, "left", "right")})
-    genes = pd.DataFrame(index=[f"G{gene}" for gene in range(80)])
-    return ad.AnnData(sparse.csr_matrix(counts), rows.rename(index=str), genes, obsm={"spatial": 10 * positions})
-
-
-def test_corrected_counts_are_exported_and_travel(lab, spilled, tmp_path):
-    found = lab.annotate(spilled, exclude_genes=["G70"])  # that gene makes a true subtype
-    assert found.facts["cell_types"] == 3
-    assert found["cluster_stability"]["stability"].min() > 0.9
-    assert 0.05 < found["foreign_share"].mean() < 0.2
-    assert found["spillover"].query("cell_type == from_type")["share_of_counts"].eq(0).all()
-    is_first = (spilled.obs["kind"] == "type 0").to_numpy()
-    for name in ("result.h5ad", "result.zarr"):
-        found.export(tmp_path / name)
-        exported = (ad.read_h5ad if name.endswith("h5ad") else ad.read_zarr)(tmp_path / name)
-        assert (exported.X != spilled.X).nnz == 0
-        assert exported.layers["corrected"][is_first, 20:60].sum() < 0.05 * spilled.X[is_first, 20:60].sum()
-        assert exported.layers["corrected"][is_first, :20].sum() > 0.99 * spilled.X[is_first, :20].sum()
-    merged = lab.rename_labels(lab.upload(exported), names={"cluster 1": "A", "cluster 2": "A"})
-    assert (merged.to_anndata().layers["corrected"] != exported.layers["corrected"]).nnz == 0
-    assert "foreign_share" not in lab.annotate(spilled, spillover=False).view.column_names
-
-
-def test_a_types_genes_by_region_are_its_own_once_corrected(lab, spilled):
-    def raised(source):
-        table = lab.differential_expression(lab.subset(source, keep=["kind=type 0"]), by="side")
-        return set(
-            table["differential_expression"].query("region == 'left' and fdr < 0.05 and log2_fold_change > 1")["gene"]
-        )
-
-    assert len(raised(spilled) & {f"G{gene}" for gene in range(20, 40)}) >= 10
-    assert raised(lab.correct_spillover(spilled, label="kind")) == {"G70"}
-
-
-def test_a_frozen_model_says_which_cells_it_has_not_seen(lab, spilled):
+def test_a_frozen_model_says_which_cells_it_has_not_seen(lab):
+    spilled = two_sided()
     known = spilled[spilled.obs["kind"] != "type 2"].copy()
     known.X = known.X.multiply(np.arange(80) // 20 != 2).tocsr()
     fitted = lab.annotate(known, exclude_genes=["G70"])

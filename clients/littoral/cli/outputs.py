@@ -72,7 +72,7 @@ def _with_default_analyses(lab: Lab, result: Result) -> Result:
 def _write_tables(result: Result, folder: Path) -> None:
     from littoral.exports import write_csv
     from littoral.exports.annotated import COORDINATES
-    from littoral.store.corrected import SOURCES
+    from littoral.store.output import SOURCES
     from littoral.store.selection import OMITTED
 
     job, stored = JOBS[result.kind], result.view.history[-1].stored

@@ -20,12 +20,11 @@ from littoral.exports.provenance import STATUS, lineage, methods_text
 from littoral.exports.references import references_in
 from littoral.plots.colours import Palette, is_text
 from littoral.plots.tissue import row_diameter
-from littoral.store.corrected import corrected_counts
+from littoral.store.corrected import CORRECTED, corrected_counts
 from littoral.store.dataset import BLANK_IMAGE, Array, Image, RowSlices, Section
 from littoral.store.view import View
 from littoral.store.writing import CHUNK_VALUES, read_ahead
 
-CORRECTED = "corrected"  # the layer of counts without spill-over
 HDF5_CHUNK = 1 << 14  # a file holds whole chunks, however few its counts
 COORDINATES = ("latent", "embedding", "umap")  # scanpy takes these as plain arrays only
 BLANK_SIDE = 200

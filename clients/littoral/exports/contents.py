@@ -153,6 +153,7 @@ def _outputs_of(step: Step, adata: ad.AnnData, keys: dict[str, str]) -> dict[str
             name: {"labels": stored.contents["matrices"][name], "digest": numbers_digest(adata.obsm[name])}
             for name in stored.matrix_names
         },
+        "has_spilled": stored.spilled() is not None,
         "tables": tables,
         "facts": stored.facts,
         "notes": stored.contents["notes"],

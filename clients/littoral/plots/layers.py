@@ -19,7 +19,6 @@ from littoral.store.dataset import Array
 from littoral.store.view import View
 
 GENE, CHANNELS = "gene", ("red", "green", "blue")
-LOG_NORMALISED = "Log-normalised expression"
 
 
 @dataclass(frozen=True)
@@ -112,17 +111,19 @@ class Layers:
 
     def of_genes(self, expression: GeneValues, normalise: bool = True) -> list[Layer]:
         is_counts = self.view.dataset.values == "counts"
-        unit = "Intensity" if not is_counts else LOG_NORMALISED if normalise else "Counts"
-        values = expression.log_normalised() if unit == LOG_NORMALISED else expression.values
+        counts = "corrected counts" if expression.is_corrected else "raw counts"
+        unit = "Intensity" if not is_counts else f"Log-normalised {counts}" if normalise else counts.capitalize()
+        values = expression.log_normalised() if is_counts and normalise else expression.values
         return [Layer(name, own, unit=unit, is_gene=True) for name, own in zip(expression.genes, values, strict=True)]
 
-    def named(self, names: Sequence[str], normalise: bool = True, others: Sequence[str] = ()) -> list[Layer]:
+    def named(
+        self, names: Sequence[str], normalise: bool = True, others: Sequence[str] = (), corrected: bool = False
+    ) -> list[Layer]:
         """`others` are further names to suggest for one that is unknown."""
         found = [self._find(name, others) for name in names]
         genes = list(dict.fromkeys(name for source, name in found if source == GENE and name))
-        by_gene = dict(
-            zip(genes, self.of_genes(GeneValues.read(self.view, genes), normalise) if genes else (), strict=True)
-        )
+        drawn = self.of_genes(GeneValues.read(self.view, genes, corrected), normalise) if genes else []
+        by_gene = dict(zip(genes, drawn, strict=True))
         layers = []
         for source, name in found:
             if source == GENE and name:

@@ -26,7 +26,7 @@ from littoral.store.view import View
 MOST_POINTS, MOST_NAMES = 200_000, 200
 MAP_OPTIONS = [option.name for option in fields(PlotOptions) if option.name not in ("by", "kind")]
 CHART_OPTIONS = ["kind", "palette", "title", "letters"]
-SUMMARY_OPTIONS = ["by", "section", "normalise", *CHART_OPTIONS]
+SUMMARY_OPTIONS = ["by", "section", "normalise", "corrected", *CHART_OPTIONS]
 LONGEST_QUALITATIVE = 20  # a matplotlib colour map with more colours than this is a gradient
 
 
@@ -59,7 +59,7 @@ def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figur
             options = replace(options, shape=options.shape or "tiles") if chart.kind == "voronoi" else options
         elif chart:
             return drawing_figure(title, _chart(view, chart, layers.palette, options), options.letters)
-        shown = layers.named(names, options.normalise, list(charts_of(view)))
+        shown = layers.named(names, options.normalise, list(charts_of(view)), options.corrected)
         if options.by:
             return drawing_figure(title, _summary(layers, shown, options.by, options), options.letters)
         options.allow_only(MAP_OPTIONS, "A map")

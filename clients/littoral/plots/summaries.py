@@ -54,9 +54,10 @@ def summarise(
     table = means.melt(var_name=name, value_name=value, ignore_index=False).reset_index()
     detected = (values > 0).where(values.notna()).astype(float).groupby(groups, observed=True).mean()
     table["share_detected"] = detected.melt()["value"]
+    caption = f"{unit}." * is_scaled
     if kind == "heatmap":
-        return Chart("heatmap", "", "", name, by_name, value), table
-    return Chart("dots", "", "", name, by_name, value, size="share_detected"), table
+        return Chart("heatmap", "", "", name, by_name, value, caption=caption), table
+    return Chart("dots", "", "", name, by_name, value, size="share_detected", caption=caption), table
 
 
 def _usual_kind(layers: Sequence[Layer], values: pd.DataFrame, groups: pd.Series, replicates: pd.Series) -> str:

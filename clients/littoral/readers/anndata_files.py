@@ -21,10 +21,11 @@ from littoral.readers.files import check_claim, check_limit, optional, reading, 
 from littoral.readers.images import with_images
 from littoral.readers.options import ReadOptions
 from littoral.readers.tables import column_key
+from littoral.store.corrected import CORRECTED
 from littoral.store.dataset import Boundaries, Dataset, RowSlices
 
 _COUNT_LAYERS = ("counts", "rawcounts", "count", "raw", "umi", "umis", "umicounts")
-_PARTIAL_LAYERS = ("unspliced", "ambiguous")
+_NOT_RAW_LAYERS = ("unspliced", "ambiguous", CORRECTED)
 
 
 @dataclass(frozen=True)
@@ -178,9 +179,15 @@ def _choose_counts(draft: Draft, slots: Slots, options: ReadOptions) -> None:
 
     def rank(slot: str) -> int:
         layer = column_key(slot.removeprefix("layers/")) if slot not in ("X", "raw") else None
-        return 0 if layer in _COUNT_LAYERS else 1 if slot == "X" else 2 if layer else 3
+        return 0 if layer in _COUNT_LAYERS else 1 if slot == "X" else 3 if layer else 2
 
-    names = sorted((slot for slot in slots.matrices if slot.removeprefix("layers/") not in _PARTIAL_LAYERS), key=rank)
+    names = sorted((slot for slot in slots.matrices if slot.removeprefix("layers/") not in _NOT_RAW_LAYERS), key=rank)
+    if options.layer in (CORRECTED, f"layers/{CORRECTED}") and slots.uns("littoral") is not None:
+        raise BadInputError(
+            "NOT_RAW_COUNTS",
+            f"Littoral derived the layer {CORRECTED!r} of {slots.source}, and reads only raw counts. Leave the layer "
+            "out: analyses then allow for spill-over themselves.",
+        )
     if options.layer:
         names = [slot for slot in (f"layers/{options.layer}", options.layer) if slot in slots.matrices][:1]
     if not names:

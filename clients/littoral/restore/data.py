@@ -21,6 +21,7 @@ class RestoredData:
     dataset: Dataset
     rows: Array | slice  # where the dataset's rows are in the export
     is_edited: bool  # in its rows, genes, counts or positions, on which every result rests
+    has_other_genes: bool
 
 
 def restore_data(export: Export, options: ReadOptions) -> RestoredData:
@@ -60,8 +61,9 @@ def restore_data(export: Export, options: ReadOptions) -> RestoredData:
         notes=tuple(dict.fromkeys(notes)) if has_options or not has_same_counts else tuple(notes),
         set_aside=described["set_aside"] | dataset.set_aside,
     )
-    is_same = has_same_counts and has_same_positions and names_digest(dataset.genes.index) == contents["genes"]
-    return RestoredData(dataset, rows, not is_same)
+    has_same_genes = names_digest(dataset.genes.index) == contents["genes"]
+    is_same = has_same_counts and has_same_positions and has_same_genes
+    return RestoredData(dataset, rows, not is_same, not has_same_genes)
 
 
 def _read(export: Export, options: ReadOptions) -> tuple[Dataset, bool]:

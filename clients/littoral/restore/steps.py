@@ -13,6 +13,7 @@ from littoral.restore.edits import Edits
 from littoral.restore.embeddings import own_embeddings
 from littoral.restore.export import Export
 from littoral.restore.labels import ExportedRows
+from littoral.restore.spillover import restore_spilled
 from littoral.store.dataset import Dataset
 from littoral.store.meanings import STATES, meaning_from_json
 from littoral.store.model_file import decode_model
@@ -73,6 +74,7 @@ def _output(export: Export, at: int, data: RestoredData) -> Output:
         matrices=_matrices(export, step, data),
         tables=_tables(export, step, data.dataset),
         model=None if model is None else decode_model(np.asarray(model, np.uint8).tobytes()),
+        spilled=restore_spilled(export, data) if step["has_spilled"] else None,
         facts=dict(step["facts"]),
         notes=tuple(step["notes"]),
         charts=tuple(Chart(**chart) for chart in step["charts"]),

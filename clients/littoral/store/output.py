@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import pandas as pd
 
-from littoral.store.dataset import Array, Dataset
+from littoral.store.dataset import Array, Dataset, Sparse
 from littoral.store.meanings import Meaning
 from littoral.store.supersession import Name, names_of
 
@@ -15,6 +15,7 @@ ChartKind: TypeAlias = Literal[
     "volcano", "points", "violins", "network", "chord", "sankey",
 ]  # fmt: skip
 GUIDES = "_guides"
+SOURCES = "count_sources"
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Output:
     dataset: Dataset | None = None  # new rows, from a reader or a simulator; the per-row parts then describe these
     reads: frozenset[Name] = frozenset()  # what it was computed from in its source; the runtime fills this in
     amendment: Amendment = field(default_factory=Amendment)
+    spilled: Sparse | None = None  # rows × genes: neighbours' counts. They belong to the matrix SOURCES, and go with it
     kept_rows: Array | None = None  # of a subset: ascending positions among its source's rows
 
     @property

@@ -18,7 +18,7 @@ from littoral.errors import BadInputError
 from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Sparse
 from littoral.store.meanings import MODEL, Model, meaning_from_json
 from littoral.store.model_file import decode_model, encode_arrays
-from littoral.store.output import Amendment, Chart
+from littoral.store.output import SOURCES, Amendment, Chart
 from littoral.store.placeholders import plain
 from littoral.store.selection import select_rows, select_values
 from littoral.store.supersession import Name, Slot, names_of
@@ -219,6 +219,15 @@ class Stored:
     def _values(self, name: str) -> Array:
         return np.asarray(self.root["obsm"][name][:])
 
+    def spilled(self) -> StoredCounts | None:
+        if later := self._rewritten.get(("matrix", SOURCES)):
+            return later.spilled()
+        has_spilled = self.contents["has_spilled"] and SOURCES in self.matrix_names
+        return self._own_rows(StoredCounts(self.root["uns/spilled"])) if has_spilled else None
+
+    def _own_rows(self, counts: StoredCounts) -> StoredCounts:
+        return counts
+
     def model_file(self) -> bytes:
         file = bytes(self.root["uns/model"][:].tobytes())
         names = {name: np.array(labels, str) for name, labels in self._model_names.items()}
@@ -284,6 +293,9 @@ class SelectedRows(Stored):
 
     def _values(self, name: str) -> Array:
         return np.asarray(super()._values(name)[self._rows])
+
+    def _own_rows(self, counts: StoredCounts) -> StoredCounts:
+        return SelectedCounts(counts, self._rows)
 
     @cached_property
     def counts(self) -> StoredCounts:

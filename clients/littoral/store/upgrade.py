@@ -94,9 +94,13 @@ def _version(version: int, verb: str) -> int:
 
 
 def _outputs_from_1(step: Described) -> Described:
-    """What stores and exports both say of one step. 0.1.0 did not record what a step read."""
+    """What stores and exports both say of one step. 0.1.0 did not record what a step read.
+
+    0.2.0 derived its corrected counts as they were read, by a rule that erased real expression. They are not rebuilt.
+    """
     unamended = {"drops": [], "rewording": {}, "keeps_facts": False, "edited": []}
-    return {"reads": [], "amendment": unamended} | step | {"meanings": {}, "templates": [], "is_undeclared": True}
+    added = {"meanings": {}, "templates": [], "is_undeclared": True, "has_spilled": False}
+    return {"reads": [], "amendment": unamended} | step | added
 
 
 def _exported_from_1(steps: list[Described], read: Callable[[str], Any]) -> list[Described]:
@@ -119,14 +123,14 @@ def _exported_from_1(steps: list[Described], read: Callable[[str], Any]) -> list
         if "columns" in step
     }
     # An export holds every step under the newest names.
-    chain, upgraded = _Chain(texts), []
+    chain, upgraded, kept = _Chain(texts), [], ("reads", "meanings", "templates", "has_spilled")
     for at, contents in as_stored.items():
         chain.learn_labels(at, contents)
     for at, step in enumerate(steps):
         if step["kind"] == "rename_cell_types":
             step = step | {"kind": "rename_labels", "parameters": step["parameters"] | {"column": "cell_type"}}
         declared = chain.declared(at, step["kind"], step["parameters"], as_stored[at]) if at in as_stored else {}
-        upgraded.append(step | {key: declared[key] for key in ("reads", "meanings", "templates") if declared})
+        upgraded.append(step | {key: declared[key] for key in kept if declared})
     return upgraded
 
 

@@ -54,6 +54,7 @@ class View:
         self.matrix_names = self._owners(lambda stored: stored.matrix_names)
         self.table_names = self._owners(lambda stored: stored.table_names)
         self.reads: set[Name] = set()  # so far, from which a job's result learns what it depends on
+        self.allows_spillover, self.counts_used = True, ""  # what a job was asked for, and which counts it has read
 
     def _current(self, stores: Sequence[Stored]) -> Iterator[Step]:
         subsets = [at for at, step in enumerate(self.history) if step.kind == SUBSET]

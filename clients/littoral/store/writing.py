@@ -45,6 +45,7 @@ def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> No
         "matrices": {name: [str(label) for label in matrix.columns] for name, matrix in output.matrices.items()},
         "columns": [] if output.columns is None else [str(name) for name in output.columns],
         "has_model": output.model is not None,
+        "has_spilled": output.spilled is not None,
         "meanings": {key: meaning.to_json() for key, meaning in output.meanings.items()},
         "templates": templates,
         "reads": sorted(output.reads),
@@ -65,6 +66,8 @@ def write_store(folder: Path, output: Output, ids: pd.Index | None = None) -> No
         if len(matrix) != len(rows):
             raise ValueError(f"The matrix {name} has {len(matrix)} rows, not {len(rows)}.")
         _write_array(store, f"obsm/{name}", matrix.to_numpy())
+    if output.spilled is not None:
+        _write_counts(store, "uns/spilled", output.spilled)
     if output.model is not None:
         _write_array(store, "uns/model", np.frombuffer(encode_arrays(output.model), np.uint8))
 
@@ -83,7 +86,7 @@ def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
 
 
 def _write_dataset(store: ZarrWriter, dataset: Dataset) -> dict[str, Any]:
-    _write_counts(store, dataset)
+    _write_counts(store, "X", dataset.counts, dataset)
     arrays = {"obsm/spatial": dataset.positions, "obsm/patches": dataset.patches, "uns/measured": dataset.measured}
     if dataset.boundaries is not None:
         arrays |= {"uns/vertices": dataset.boundaries.vertices, "uns/offsets": dataset.boundaries.offsets}
@@ -115,22 +118,21 @@ def _write_array(store: ZarrWriter, path: str, values: Array) -> None:
     store.add_array(path, np.asarray(values), chunk_rows, _encoding("array", "0.2.0"))
 
 
-def _write_counts(store: ZarrWriter, dataset: Dataset) -> None:
-    """One pass over the rows, holding two blocks at a time."""
-    counts = dataset.counts
+def _write_counts(store: ZarrWriter, path: str, counts: RowSlices, dataset: Dataset | None = None) -> None:
+    """One pass over the rows, holding two blocks at a time. A dataset's counts are checked."""
     shape = [int(length) for length in counts.shape]
-    store.add_group("X", {**_encoding("csr_matrix"), "shape": shape})
-    data, indices = _GrowingArray(store, "X/data", np.float32), _GrowingArray(store, "X/indices", np.int32)
+    store.add_group(path, {**_encoding("csr_matrix"), "shape": shape})
+    data, indices = _GrowingArray(store, f"{path}/data", np.float32), _GrowingArray(store, f"{path}/indices", np.int32)
     lengths = [np.zeros(1, np.int64)]
     for block in read_ahead(counts):
-        if dataset.values == "counts" and block.nnz and block.data.max() > LARGEST_COUNT:
+        if dataset and dataset.values == "counts" and block.nnz and block.data.max() > LARGEST_COUNT:
             raise _impossible_count(dataset, block, sum(map(len, lengths)) - 1)
         data.extend(block.data)
         indices.extend(block.indices)
         lengths.append(np.diff(block.indptr))
     data.finish()
     indices.finish()
-    _write_array(store, "X/indptr", np.cumsum(np.concatenate(lengths)))
+    _write_array(store, f"{path}/indptr", np.cumsum(np.concatenate(lengths)))
 
 
 def _impossible_count(dataset: Dataset, block: Sparse, first_row: int) -> BadInputError:

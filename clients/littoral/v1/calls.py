@@ -84,7 +84,8 @@ class Calls(ABC, Generic[Outcome]):
 
         Args:
             source: Single cells: counts, or protein intensities.
-            reference: Cells whose types are known, from scRNA-seq or another section.
+            reference: Cells whose types are known, from scRNA-seq or another section, or a table of mean profiles
+                (genes by types).
             label: The reference's column of types. By default cell_type.
             markers: Each type's marker genes, in place of a reference.
             model: An earlier result of annotate, or its exported model, to apply unchanged.
@@ -96,8 +97,8 @@ class Calls(ABC, Generic[Outcome]):
             seed: Seeds every random choice.
             batch: A column of batches, such as slides or runs, whose differences should not shape the types.
             exclude_genes: Genes that should not shape the types.
-            spillover: Also measure the spill-over between neighbouring cells, so that later analyses use corrected
-                counts.
+            spillover: Also measure the spill-over between neighbouring cells, so that later analyses can allow for
+                it.
         """
         return self._call(
             "annotate",
@@ -123,7 +124,7 @@ class Calls(ABC, Generic[Outcome]):
         """Measures and removes the counts that segmented cells took from their neighbours, by any column of cell
         types.
 
-        Annotate does this too. Later comparisons of genes use the corrected counts.
+        Annotate does this too. Later analyses of genes allow for it, and say how.
 
         Args:
             source: Single cells' counts, with a column of types.
@@ -235,6 +236,7 @@ class Calls(ABC, Generic[Outcome]):
         region: str | None = None,
         state: str | None = None,
         each_state: bool = False,
+        spillover: bool = True,
     ) -> Outcome:
         """Compares each gene's pseudobulk expression between groups of patients.
 
@@ -251,6 +253,8 @@ class Calls(ABC, Generic[Outcome]):
             region: Use only the rows in this region.
             state: Use only cells of this type. In spots, this state's own expression, with composition held fixed.
             each_state: Do so for every type or state.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "compare_expression",
@@ -266,6 +270,7 @@ class Calls(ABC, Generic[Outcome]):
             region=region,
             state=state,
             each_state=each_state,
+            spillover=spillover,
         )
 
     def compare_signalling(
@@ -284,6 +289,7 @@ class Calls(ABC, Generic[Outcome]):
         region: str | None = None,
         top_share: float = 0.05,
         gene_names: TableInput | None = None,
+        spillover: bool = True,
     ) -> Outcome:
         """Compares each ligand-receptor score between groups of patients.
 
@@ -301,6 +307,8 @@ class Calls(ABC, Generic[Outcome]):
             region: Use only the rows in this region.
             top_share: The share of a patient's spots, richest first, that stand for a state.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "compare_signalling",
@@ -317,6 +325,7 @@ class Calls(ABC, Generic[Outcome]):
             region=region,
             top_share=top_share,
             gene_names=gene_names,
+            spillover=spillover,
         )
 
     def rename_labels(self, source: DataInput, names: Mapping[str, str], *, column: str | None = None) -> Outcome:
@@ -429,7 +438,14 @@ class Calls(ABC, Generic[Outcome]):
         return self._call("merge_labels", source=source, part=part, column=column, into=into, prefix=prefix)
 
     def subcluster(
-        self, source: DataInput, label: str, *, column: str | None = None, resolution: float = 0.4, seed: int = 0
+        self,
+        source: DataInput,
+        label: str,
+        *,
+        column: str | None = None,
+        resolution: float = 0.4,
+        seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Clusters the cells of one type on their own, and puts the sub-clusters in its place.
 
@@ -439,8 +455,18 @@ class Calls(ABC, Generic[Outcome]):
             column: The column of labels. By default the only one that has this label.
             resolution: Higher gives more sub-clusters.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
-        return self._call("subcluster", source=source, label=label, column=column, resolution=resolution, seed=seed)
+        return self._call(
+            "subcluster",
+            source=source,
+            label=label,
+            column=column,
+            resolution=resolution,
+            seed=seed,
+            spillover=spillover,
+        )
 
     def deconvolve(
         self,
@@ -591,6 +617,7 @@ class Calls(ABC, Generic[Outcome]):
         permutations: int = 0,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Ranks states or genes by Moran's I, and maps the local statistic of the leading ones.
 
@@ -602,6 +629,8 @@ class Calls(ABC, Generic[Outcome]):
             permutations: Adds p_shuffled, the p-value from this many plain shuffles, as squidpy gives it.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "moran",
@@ -612,6 +641,7 @@ class Calls(ABC, Generic[Outcome]):
             permutations=permutations,
             gene_names=gene_names,
             seed=seed,
+            spillover=spillover,
         )
 
     def cross_k(
@@ -626,6 +656,7 @@ class Calls(ABC, Generic[Outcome]):
         max_distance_um: float | None = None,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Tests at which distances two genes or states lie together, by Ripley's cross K.
 
@@ -639,6 +670,8 @@ class Calls(ABC, Generic[Outcome]):
             max_distance_um: The furthest distance. By default ten cell radii.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "cross_k",
@@ -651,6 +684,7 @@ class Calls(ABC, Generic[Outcome]):
             max_distance_um=max_distance_um,
             gene_names=gene_names,
             seed=seed,
+            spillover=spillover,
         )
 
     def distance_profiles(
@@ -665,6 +699,7 @@ class Calls(ABC, Generic[Outcome]):
         region: str | None = None,
         max_distance_um: float | None = None,
         gene_names: TableInput | None = None,
+        spillover: bool = True,
     ) -> Outcome:
         """Follows states or genes with the distance from the nearest row that holds an origin state.
 
@@ -678,6 +713,8 @@ class Calls(ABC, Generic[Outcome]):
             region: Take origins only from this region, such as Intratumoral.
             max_distance_um: The furthest distance. By default that of 95% of rows.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "distance_profiles",
@@ -690,6 +727,7 @@ class Calls(ABC, Generic[Outcome]):
             region=region,
             max_distance_um=max_distance_um,
             gene_names=gene_names,
+            spillover=spillover,
         )
 
     def differential_expression(
@@ -703,6 +741,7 @@ class Calls(ABC, Generic[Outcome]):
         seed: int = 0,
         states: Sequence[str] | None = None,
         each_state: bool = False,
+        spillover: bool = True,
     ) -> Outcome:
         """Finds genes that differ between zones, hubs or types within sections, allowing for spatial correlation.
 
@@ -716,6 +755,8 @@ class Calls(ABC, Generic[Outcome]):
             seed: Seeds every random choice.
             states: Test the own expression of each of these states of a spot fit, with composition held fixed.
             each_state: Do so for every state, unless some are named.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "differential_expression",
@@ -727,6 +768,7 @@ class Calls(ABC, Generic[Outcome]):
             seed=seed,
             states=states,
             each_state=each_state,
+            spillover=spillover,
         )
 
     def enrichment(
@@ -740,6 +782,7 @@ class Calls(ABC, Generic[Outcome]):
         cell_types: Sequence[str] | None = None,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Tests gene sets between zones, hubs or types: their activity, over-representation and GSEA.
 
@@ -753,6 +796,8 @@ class Calls(ABC, Generic[Outcome]):
             cell_types: Use only cells of these types.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "enrichment",
@@ -764,6 +809,7 @@ class Calls(ABC, Generic[Outcome]):
             cell_types=cell_types,
             gene_names=gene_names,
             seed=seed,
+            spillover=spillover,
         )
 
     def score_pathways(
@@ -774,6 +820,7 @@ class Calls(ABC, Generic[Outcome]):
         sets: Sequence[str] | None = None,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Scores gene sets in every spot or cell, against control genes of like expression.
 
@@ -783,9 +830,17 @@ class Calls(ABC, Generic[Outcome]):
             sets: The names of the sets to score. By default all.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
-            "score_pathways", source=source, gene_sets=gene_sets, sets=sets, gene_names=gene_names, seed=seed
+            "score_pathways",
+            source=source,
+            gene_sets=gene_sets,
+            sets=sets,
+            gene_names=gene_names,
+            seed=seed,
+            spillover=spillover,
         )
 
     def pseudospace(
@@ -800,6 +855,7 @@ class Calls(ABC, Generic[Outcome]):
         embedding: str | None = None,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Orders spots along their main gradient of expression, and groups the genes that follow it into modules.
 
@@ -815,6 +871,8 @@ class Calls(ABC, Generic[Outcome]):
                 sections of a fit, and otherwise expression.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "pseudospace",
@@ -827,6 +885,7 @@ class Calls(ABC, Generic[Outcome]):
             embedding=embedding,
             gene_names=gene_names,
             seed=seed,
+            spillover=spillover,
         )
 
     def find_trajectory(
@@ -843,6 +902,7 @@ class Calls(ABC, Generic[Outcome]):
         nodes: int | None = None,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Fits a principal tree to an embedding, and reports zones and genes along a path through it.
 
@@ -860,6 +920,8 @@ class Calls(ABC, Generic[Outcome]):
                 zones.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "find_trajectory",
@@ -874,6 +936,7 @@ class Calls(ABC, Generic[Outcome]):
             nodes=nodes,
             gene_names=gene_names,
             seed=seed,
+            spillover=spillover,
         )
 
     def check_quality(self, source: DataInput) -> Outcome:
@@ -900,6 +963,7 @@ class Calls(ABC, Generic[Outcome]):
         secreted_um: float | None = None,
         max_distance_um: float | None = None,
         preset: Literal["default", "published"] = "default",
+        spillover: bool = True,
     ) -> Outcome:
         """Tests whether one state's ligand lies near another's receptor, in the whole tissue and within each region.
 
@@ -918,6 +982,8 @@ class Calls(ABC, Generic[Outcome]):
             secreted_um: How far a secreted ligand reaches. By default 100 µm, and never less than to the next spot.
             max_distance_um: Rows further apart than this do not touch. By default five cell radii.
             preset: The test: between neighbours, or CellPhoneDB's as the papers use it, which ignores distance.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "find_signalling",
@@ -934,6 +1000,7 @@ class Calls(ABC, Generic[Outcome]):
             secreted_um=secreted_um,
             max_distance_um=max_distance_um,
             preset=preset,
+            spillover=spillover,
         )
 
     def simulate_spots(
@@ -1169,6 +1236,7 @@ class Calls(ABC, Generic[Outcome]):
         min_difference: float = 0.2,
         label: str | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Groups spots with a like mixture of states, or cells with like surroundings, into hubs shared by all
         sections.
@@ -1183,6 +1251,8 @@ class Calls(ABC, Generic[Outcome]):
                 plain PhenoGraph.
             label: The column of cell types. By default the proportions, or else cell_type.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "find_hubs",
@@ -1194,6 +1264,7 @@ class Calls(ABC, Generic[Outcome]):
             min_difference=min_difference,
             label=label,
             seed=seed,
+            spillover=spillover,
         )
 
     def find_regions(
@@ -1234,7 +1305,13 @@ class Calls(ABC, Generic[Outcome]):
         )
 
     def measure_composition(
-        self, source: DataInput, *, label: str | None = None, by: str | None = None, seed: int = 0
+        self,
+        source: DataInput,
+        *,
+        label: str | None = None,
+        by: str | None = None,
+        seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Gives each region's states and marker genes, and each section's regions.
 
@@ -1243,8 +1320,10 @@ class Calls(ABC, Generic[Outcome]):
             label: The column of cell types. By default the proportions, or else cell_type.
             by: The column of regions. By default zone or hub, if there is one.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
-        return self._call("measure_composition", source=source, label=label, by=by, seed=seed)
+        return self._call("measure_composition", source=source, label=label, by=by, seed=seed, spillover=spillover)
 
     def tessellate(self, source: DataInput, *, by: str | None = None, max_distance_um: float | None = None) -> Outcome:
         """Measures each row's Voronoi tile, and draws the tiles.
@@ -1290,6 +1369,7 @@ class Calls(ABC, Generic[Outcome]):
         gene_names: TableInput | None = None,
         seed: int = 0,
         preset: Literal["default", "published"] = "default",
+        spillover: bool = True,
     ) -> Outcome:
         """Gives each row's share of malignant cells, apart from normal epithelium, and a call. Infers gains and losses
         along the genome from expression, and finds each patient's clones if there are any.
@@ -1309,6 +1389,8 @@ class Calls(ABC, Generic[Outcome]):
             seed: Seeds every random choice.
             preset: The method: clones that pass a test for runs, or inferCNV's smoothing and a set number of
                 groups.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "copy_number",
@@ -1321,6 +1403,7 @@ class Calls(ABC, Generic[Outcome]):
             gene_names=gene_names,
             seed=seed,
             preset=preset,
+            spillover=spillover,
         )
 
     def map_clones(
@@ -1367,6 +1450,7 @@ class Calls(ABC, Generic[Outcome]):
         *,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        spillover: bool = True,
     ) -> Outcome:
         """Measures dependence of any shape between two variables: MIC for numbers, adjusted mutual information for
         labels.
@@ -1377,8 +1461,12 @@ class Calls(ABC, Generic[Outcome]):
             y: The variables that each of x is set against.
             gene_names: A table of aliases and orthologues, for genes named otherwise than in the data.
             seed: Seeds every random choice.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
-        return self._call("measure_association", source=source, x=x, y=y, gene_names=gene_names, seed=seed)
+        return self._call(
+            "measure_association", source=source, x=x, y=y, gene_names=gene_names, seed=seed, spillover=spillover
+        )
 
     def compare_imaging(
         self,
@@ -1492,6 +1580,7 @@ class Calls(ABC, Generic[Outcome]):
         exclude_genes: Sequence[str] | None = None,
         reference: DataInput | None = None,
         label: str | None = None,
+        spillover: bool = True,
     ) -> Outcome:
         """Gives each cell or spot a zone and a confidence, with one set of zones for all sections.
 
@@ -1509,6 +1598,8 @@ class Calls(ABC, Generic[Outcome]):
             exclude_genes: Genes that should not shape the zones.
             reference: With the published preset: labelled scRNA-seq, with which the tissue shares its embedding.
             label: The reference's column of cell types. By default cell_type.
+            spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
+                taken as they are.
         """
         return self._call(
             "find_zones",
@@ -1523,6 +1614,7 @@ class Calls(ABC, Generic[Outcome]):
             exclude_genes=exclude_genes,
             reference=reference,
             label=label,
+            spillover=spillover,
         )
 
     def predict_zones(

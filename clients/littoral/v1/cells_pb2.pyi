@@ -54,14 +54,14 @@ class AnnotateRequest(_message.Message):
     batch: _builtins.str
     """A column of batches, such as slides or runs, whose differences should not shape the types."""
     spillover: _builtins.bool
-    """Also measure the spill-over between neighbouring cells, so that later analyses use corrected counts."""
+    """Also measure the spill-over between neighbouring cells, so that later analyses can allow for it."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Single cells: counts, or protein intensities."""
 
     @_builtins.property
     def reference(self) -> _options_pb2.Reference:
-        """Cells whose types are known, from scRNA-seq or another section."""
+        """Cells whose types are known, from scRNA-seq or another section, or a table of mean profiles (genes by types)."""
 
     @_builtins.property
     def markers(self) -> _options_pb2.Reference:

@@ -177,6 +177,7 @@ class CompareExpressionRequest(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     EACH_STATE_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The column of groups."""
     control: _builtins.str
@@ -199,6 +200,8 @@ class CompareExpressionRequest(_message.Message):
     """Use only cells of this type. In spots, this state's own expression, with composition held fixed."""
     each_state: _builtins.bool
     """Do so for every type or state."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -218,19 +221,24 @@ class CompareExpressionRequest(_message.Message):
         region: _builtins.str = ...,
         state: _builtins.str = ...,
         each_state: _builtins.bool = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "group", b"group", "patient", b"patient", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_spillover", b"_spillover", "group", b"group", "patient", b"patient", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "each_state", b"each_state", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_spillover", b"_spillover", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "each_state", b"each_state", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "spillover", b"spillover", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
     _WhichOneofReturnType__patient: _TypeAlias = _typing.Literal["patient"]  # noqa: Y015
     _WhichOneofArgType__patient: _TypeAlias = _typing.Literal["_patient", b"_patient"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__patient) -> _WhichOneofReturnType__patient | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___CompareExpressionRequest: _TypeAlias = CompareExpressionRequest  # noqa: Y015
 
@@ -253,6 +261,7 @@ class CompareSignallingRequest(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     TOP_SHARE_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The column of groups."""
     control: _builtins.str
@@ -273,6 +282,8 @@ class CompareSignallingRequest(_message.Message):
     """Use only the rows in this region."""
     top_share: _builtins.float
     """The share of a patient's spots, richest first, that stand for a state."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
@@ -301,21 +312,26 @@ class CompareSignallingRequest(_message.Message):
         region: _builtins.str = ...,
         top_share: _builtins.float | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_top_share", b"_top_share", "gene_names", b"gene_names", "group", b"group", "interactions", b"interactions", "patient", b"patient", "source", b"source", "top_share", b"top_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_spillover", b"_spillover", "_top_share", b"_top_share", "gene_names", b"gene_names", "group", b"group", "interactions", b"interactions", "patient", b"patient", "source", b"source", "spillover", b"spillover", "top_share", b"top_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_top_share", b"_top_share", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "gene_names", b"gene_names", "group", b"group", "ignore_batch", b"ignore_batch", "interactions", b"interactions", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "top_share", b"top_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "_spillover", b"_spillover", "_top_share", b"_top_share", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "gene_names", b"gene_names", "group", b"group", "ignore_batch", b"ignore_batch", "interactions", b"interactions", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source", "spillover", b"spillover", "top_share", b"top_share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
     _WhichOneofReturnType__patient: _TypeAlias = _typing.Literal["patient"]  # noqa: Y015
     _WhichOneofArgType__patient: _TypeAlias = _typing.Literal["_patient", b"_patient"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     _WhichOneofReturnType__top_share: _TypeAlias = _typing.Literal["top_share"]  # noqa: Y015
     _WhichOneofArgType__top_share: _TypeAlias = _typing.Literal["_top_share", b"_top_share"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__patient) -> _WhichOneofReturnType__patient | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top_share) -> _WhichOneofReturnType__top_share | None: ...
 

@@ -269,6 +269,7 @@ class SubclusterRequest(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The type to divide. Its sub-clusters are named after it, with a number."""
     column: _builtins.str
@@ -277,6 +278,8 @@ class SubclusterRequest(_message.Message):
     """Higher gives more sub-clusters."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Single cells with types or other labels."""
@@ -289,18 +292,23 @@ class SubclusterRequest(_message.Message):
         column: _builtins.str = ...,
         resolution: _builtins.float | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "resolution", b"resolution", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "column", b"column", "label", b"label", "resolution", b"resolution", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "column", b"column", "label", b"label", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__resolution: _TypeAlias = _typing.Literal["resolution"]  # noqa: Y015
     _WhichOneofArgType__resolution: _TypeAlias = _typing.Literal["_resolution", b"_resolution"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__resolution) -> _WhichOneofReturnType__resolution | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___SubclusterRequest: _TypeAlias = SubclusterRequest  # noqa: Y015

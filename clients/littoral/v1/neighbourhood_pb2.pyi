@@ -131,6 +131,7 @@ class MoranRequest(_message.Message):
     PERMUTATIONS_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The column of cell types. By default the proportions, or else cell_type."""
     max_distance_um: _builtins.float
@@ -139,6 +140,8 @@ class MoranRequest(_message.Message):
     """Adds p_shuffled, the p-value from this many plain shuffles, as squidpy gives it."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -161,10 +164,11 @@ class MoranRequest(_message.Message):
         permutations: _builtins.int | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_seed", b"_seed", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_seed", b"_seed", "features", b"features", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_seed", b"_seed", "_spillover", b"_spillover", "features", b"features", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_distance_um: _TypeAlias = _typing.Literal["max_distance_um"]  # noqa: Y015
     _WhichOneofArgType__max_distance_um: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um"]  # noqa: Y015
@@ -172,12 +176,16 @@ class MoranRequest(_message.Message):
     _WhichOneofArgType__permutations: _TypeAlias = _typing.Literal["_permutations", b"_permutations"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_distance_um) -> _WhichOneofReturnType__max_distance_um | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__permutations) -> _WhichOneofReturnType__permutations | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___MoranRequest: _TypeAlias = MoranRequest  # noqa: Y015
 
@@ -196,6 +204,7 @@ class CrossKRequest(_message.Message):
     MAX_DISTANCE_UM_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     feature: _builtins.str
     """A state, or a gene such as a ligand. Join the subunits of a complex with +."""
     around: _builtins.str
@@ -210,6 +219,8 @@ class CrossKRequest(_message.Message):
     """The furthest distance. By default ten cell radii."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -230,19 +241,24 @@ class CrossKRequest(_message.Message):
         max_distance_um: _builtins.float | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_seed", b"_seed", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_seed", b"_seed", "around", b"around", "by", b"by", "feature", b"feature", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "region", b"region", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_seed", b"_seed", "_spillover", b"_spillover", "around", b"around", "by", b"by", "feature", b"feature", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "region", b"region", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_distance_um: _TypeAlias = _typing.Literal["max_distance_um"]  # noqa: Y015
     _WhichOneofArgType__max_distance_um: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_distance_um) -> _WhichOneofReturnType__max_distance_um | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___CrossKRequest: _TypeAlias = CrossKRequest  # noqa: Y015
 
@@ -261,6 +277,7 @@ class DistanceProfilesRequest(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     MAX_DISTANCE_UM_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     origin: _builtins.str
     """The state that distance is measured from."""
     origin_share: _builtins.float
@@ -273,6 +290,8 @@ class DistanceProfilesRequest(_message.Message):
     """Take origins only from this region, such as Intratumoral."""
     max_distance_um: _builtins.float
     """The furthest distance. By default that of 95% of rows."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
@@ -297,18 +316,23 @@ class DistanceProfilesRequest(_message.Message):
         region: _builtins.str = ...,
         max_distance_um: _builtins.float | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_origin_share", b"_origin_share", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "origin_share", b"origin_share", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_origin_share", b"_origin_share", "_spillover", b"_spillover", "gene_names", b"gene_names", "max_distance_um", b"max_distance_um", "origin_share", b"origin_share", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_origin_share", b"_origin_share", "by", b"by", "features", b"features", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "origin", b"origin", "origin_share", b"origin_share", "region", b"region", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_origin_share", b"_origin_share", "_spillover", b"_spillover", "by", b"by", "features", b"features", "gene_names", b"gene_names", "label", b"label", "max_distance_um", b"max_distance_um", "origin", b"origin", "origin_share", b"origin_share", "region", b"region", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_distance_um: _TypeAlias = _typing.Literal["max_distance_um"]  # noqa: Y015
     _WhichOneofArgType__max_distance_um: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um"]  # noqa: Y015
     _WhichOneofReturnType__origin_share: _TypeAlias = _typing.Literal["origin_share"]  # noqa: Y015
     _WhichOneofArgType__origin_share: _TypeAlias = _typing.Literal["_origin_share", b"_origin_share"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_distance_um) -> _WhichOneofReturnType__max_distance_um | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__origin_share) -> _WhichOneofReturnType__origin_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___DistanceProfilesRequest: _TypeAlias = DistanceProfilesRequest  # noqa: Y015

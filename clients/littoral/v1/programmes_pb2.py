@@ -26,7 +26,7 @@ from google.longrunning import operations_pb2 as google_dot_longrunning_dot_oper
 from littoral.v1 import options_pb2 as littoral_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clittoral/v1/programmes.proto\x12\x0blittoral.v1\x1a#google/longrunning/operations.proto\x1a\x19littoral/v1/options.proto\"\xdf\x01\n\x1d\x44ifferentialExpressionRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0f\n\x07regions\x18\x03 \x03(\t\x12\x0e\n\x06versus\x18\x04 \x03(\t\x12\x12\n\ncell_types\x18\x05 \x03(\t\x12\x1a\n\x04seed\x18\x06 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x12\x0e\n\x06states\x18\x07 \x03(\t\x12\x12\n\neach_state\x18\x08 \x01(\x08\x42\x07\n\x05_seed\"\xab\x02\n\x11\x45nrichmentRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12<\n\tgene_sets\x18\x02 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x11\xe2\xf3\x18\r\n\tgene_sets\x10\x01\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0f\n\x07regions\x18\x04 \x03(\t\x12\x0e\n\x06versus\x18\x05 \x03(\t\x12\x12\n\ncell_types\x18\x06 \x03(\t\x12<\n\ngene_names\x18\x07 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x08 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x42\x07\n\x05_seed\"\xfb\x01\n\x14ScorePathwaysRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12<\n\tgene_sets\x18\x02 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x11\xe2\xf3\x18\r\n\tgene_sets\x10\x01\x12\x0c\n\x04sets\x18\x03 \x03(\t\x12<\n\ngene_names\x18\x04 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x05 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x42\x07\n\x05_seed\"\xbf\x02\n\x12PseudospaceRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\x0e\n\x06states\x18\x02 \x03(\t\x12\x33\n\tmin_share\x18\x03 \x01(\x01\x42\x1b\xe2\xf3\x18\x17\x1a\x03\x30.2!\x00\x00\x00\x00\x00\x00\x00\x00)\x00\x00\x00\x00\x00\x00\xf0?H\x00\x88\x01\x01\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\x0f\n\x07regions\x18\x05 \x03(\t\x12\r\n\x05start\x18\x06 \x01(\t\x12\x11\n\tembedding\x18\x07 \x01(\t\x12<\n\ngene_names\x18\x08 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\t \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x01\x88\x01\x01\x42\x0c\n\n_min_shareB\x07\n\x05_seed\"\xfd\x02\n\x15\x46indTrajectoryRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\r\n\x05start\x18\x02 \x01(\t\x12\x0b\n\x03\x65nd\x18\x03 \x01(\t\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\x12\n\ncell_types\x18\x05 \x03(\t\x12\r\n\x05genes\x18\x06 \x03(\t\x12\x37\n\x0b\x64issociated\x18\x07 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\n\xe2\xf3\x18\x06\n\x04\x64\x61ta\x12\x11\n\tembedding\x18\x08 \x01(\t\x12*\n\x05nodes\x18\t \x01(\rB\x16\xe2\xf3\x18\x12!\x00\x00\x00\x00\x00\x00\x08@)\x00\x00\x00\x00\x00@\x7f@H\x00\x88\x01\x01\x12<\n\ngene_names\x18\n \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x0b \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x01\x88\x01\x01\x42\x08\n\x06_nodesB\x07\n\x05_seed2\xf1\x06\n\x11ProgrammesService\x12\xbd\x01\n\x16\x44ifferentialExpression\x12*.littoral.v1.DifferentialExpressionRequest\x1a\x1d.google.longrunning.Operation\"X\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18:\"\x10\x63ompared_regions\"\x17\x64ifferential_expression\"\rleading_genes\x12\x97\x01\n\nEnrichment\x12\x1e.littoral.v1.EnrichmentRequest\x1a\x1d.google.longrunning.Operation\"J\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18,\"\x10\x63ompared_regions\"\nenrichment\"\x0cleading_sets\x12\x8e\x01\n\rScorePathways\x12!.littoral.v1.ScorePathwaysRequest\x1a\x1d.google.longrunning.Operation\";\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18\x1d\"\x0epathway_scores\"\x0bscored_sets\x12\xa2\x01\n\x0bPseudospace\x12\x1f.littoral.v1.PseudospaceRequest\x1a\x1d.google.longrunning.Operation\"S\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18\x35\"\x0bpseudospace\"\x11pseudospace_genes\"\x13pseudospace_modules\x12\xbc\x01\n\x0e\x46indTrajectory\x12\".littoral.v1.FindTrajectoryRequest\x1a\x1d.google.longrunning.Operation\"g\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18I\n\npseudotime\"\x15trajectory_expression\"\x10trajectory_nodes\"\x12trajectory_regions\x1a\r\xca\xf3\x18\tanalyticsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1clittoral/v1/programmes.proto\x12\x0blittoral.v1\x1a#google/longrunning/operations.proto\x1a\x19littoral/v1/options.proto\"\x91\x02\n\x1d\x44ifferentialExpressionRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0f\n\x07regions\x18\x03 \x03(\t\x12\x0e\n\x06versus\x18\x04 \x03(\t\x12\x12\n\ncell_types\x18\x05 \x03(\t\x12\x1a\n\x04seed\x18\x06 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x12\x0e\n\x06states\x18\x07 \x03(\t\x12\x12\n\neach_state\x18\x08 \x01(\x08\x12\"\n\tspillover\x18\x1e \x01(\x08\x42\n\xe2\xf3\x18\x06\x1a\x04trueH\x01\x88\x01\x01\x42\x07\n\x05_seedB\x0c\n\n_spillover\"\xdd\x02\n\x11\x45nrichmentRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12<\n\tgene_sets\x18\x02 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x11\xe2\xf3\x18\r\n\tgene_sets\x10\x01\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0f\n\x07regions\x18\x04 \x03(\t\x12\x0e\n\x06versus\x18\x05 \x03(\t\x12\x12\n\ncell_types\x18\x06 \x03(\t\x12<\n\ngene_names\x18\x07 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x08 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x12\"\n\tspillover\x18\x1e \x01(\x08\x42\n\xe2\xf3\x18\x06\x1a\x04trueH\x01\x88\x01\x01\x42\x07\n\x05_seedB\x0c\n\n_spillover\"\xad\x02\n\x14ScorePathwaysRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12<\n\tgene_sets\x18\x02 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x11\xe2\xf3\x18\r\n\tgene_sets\x10\x01\x12\x0c\n\x04sets\x18\x03 \x03(\t\x12<\n\ngene_names\x18\x04 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x05 \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x00\x88\x01\x01\x12\"\n\tspillover\x18\x1e \x01(\x08\x42\n\xe2\xf3\x18\x06\x1a\x04trueH\x01\x88\x01\x01\x42\x07\n\x05_seedB\x0c\n\n_spillover\"\xf1\x02\n\x12PseudospaceRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\x0e\n\x06states\x18\x02 \x03(\t\x12\x33\n\tmin_share\x18\x03 \x01(\x01\x42\x1b\xe2\xf3\x18\x17\x1a\x03\x30.2!\x00\x00\x00\x00\x00\x00\x00\x00)\x00\x00\x00\x00\x00\x00\xf0?H\x00\x88\x01\x01\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\x0f\n\x07regions\x18\x05 \x03(\t\x12\r\n\x05start\x18\x06 \x01(\t\x12\x11\n\tembedding\x18\x07 \x01(\t\x12<\n\ngene_names\x18\x08 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\t \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x01\x88\x01\x01\x12\"\n\tspillover\x18\x1e \x01(\x08\x42\n\xe2\xf3\x18\x06\x1a\x04trueH\x02\x88\x01\x01\x42\x0c\n\n_min_shareB\x07\n\x05_seedB\x0c\n\n_spillover\"\xaf\x03\n\x15\x46indTrajectoryRequest\x12\x34\n\x06source\x18\x01 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x0c\xe2\xf3\x18\x08\n\x04\x64\x61ta\x10\x01\x12\r\n\x05start\x18\x02 \x01(\t\x12\x0b\n\x03\x65nd\x18\x03 \x01(\t\x12\n\n\x02\x62y\x18\x04 \x01(\t\x12\x12\n\ncell_types\x18\x05 \x03(\t\x12\r\n\x05genes\x18\x06 \x03(\t\x12\x37\n\x0b\x64issociated\x18\x07 \x01(\x0b\x32\x16.littoral.v1.ReferenceB\n\xe2\xf3\x18\x06\n\x04\x64\x61ta\x12\x11\n\tembedding\x18\x08 \x01(\t\x12*\n\x05nodes\x18\t \x01(\rB\x16\xe2\xf3\x18\x12!\x00\x00\x00\x00\x00\x00\x08@)\x00\x00\x00\x00\x00@\x7f@H\x00\x88\x01\x01\x12<\n\ngene_names\x18\n \x01(\x0b\x32\x16.littoral.v1.ReferenceB\x10\xe2\xf3\x18\x0c\n\ngene_names\x12\x1a\n\x04seed\x18\x0b \x01(\rB\x07\xe2\xf3\x18\x03\x1a\x01\x30H\x01\x88\x01\x01\x12\"\n\tspillover\x18\x1e \x01(\x08\x42\n\xe2\xf3\x18\x06\x1a\x04trueH\x02\x88\x01\x01\x42\x08\n\x06_nodesB\x07\n\x05_seedB\x0c\n\n_spillover2\xf1\x06\n\x11ProgrammesService\x12\xbd\x01\n\x16\x44ifferentialExpression\x12*.littoral.v1.DifferentialExpressionRequest\x1a\x1d.google.longrunning.Operation\"X\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18:\"\x10\x63ompared_regions\"\x17\x64ifferential_expression\"\rleading_genes\x12\x97\x01\n\nEnrichment\x12\x1e.littoral.v1.EnrichmentRequest\x1a\x1d.google.longrunning.Operation\"J\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18,\"\x10\x63ompared_regions\"\nenrichment\"\x0cleading_sets\x12\x8e\x01\n\rScorePathways\x12!.littoral.v1.ScorePathwaysRequest\x1a\x1d.google.longrunning.Operation\";\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18\x1d\"\x0epathway_scores\"\x0bscored_sets\x12\xa2\x01\n\x0bPseudospace\x12\x1f.littoral.v1.PseudospaceRequest\x1a\x1d.google.longrunning.Operation\"S\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18\x35\"\x0bpseudospace\"\x11pseudospace_genes\"\x13pseudospace_modules\x12\xbc\x01\n\x0e\x46indTrajectory\x12\".littoral.v1.FindTrajectoryRequest\x1a\x1d.google.longrunning.Operation\"g\xca\x41\x17\n\x08\x41rtifact\x12\x0bJobProgress\xd2\xf3\x18I\n\npseudotime\"\x15trajectory_expression\"\x10trajectory_nodes\"\x12trajectory_regions\x1a\r\xca\xf3\x18\tanalyticsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DIFFERENTIALEXPRESSIONREQUEST'].fields_by_name['source']._serialized_options = b'\342\363\030\010\n\004data\020\001'
   _globals['_DIFFERENTIALEXPRESSIONREQUEST'].fields_by_name['seed']._loaded_options = None
   _globals['_DIFFERENTIALEXPRESSIONREQUEST'].fields_by_name['seed']._serialized_options = b'\342\363\030\003\032\0010'
+  _globals['_DIFFERENTIALEXPRESSIONREQUEST'].fields_by_name['spillover']._loaded_options = None
+  _globals['_DIFFERENTIALEXPRESSIONREQUEST'].fields_by_name['spillover']._serialized_options = b'\342\363\030\006\032\004true'
   _globals['_ENRICHMENTREQUEST'].fields_by_name['source']._loaded_options = None
   _globals['_ENRICHMENTREQUEST'].fields_by_name['source']._serialized_options = b'\342\363\030\010\n\004data\020\001'
   _globals['_ENRICHMENTREQUEST'].fields_by_name['gene_sets']._loaded_options = None
@@ -45,6 +47,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENRICHMENTREQUEST'].fields_by_name['gene_names']._serialized_options = b'\342\363\030\014\n\ngene_names'
   _globals['_ENRICHMENTREQUEST'].fields_by_name['seed']._loaded_options = None
   _globals['_ENRICHMENTREQUEST'].fields_by_name['seed']._serialized_options = b'\342\363\030\003\032\0010'
+  _globals['_ENRICHMENTREQUEST'].fields_by_name['spillover']._loaded_options = None
+  _globals['_ENRICHMENTREQUEST'].fields_by_name['spillover']._serialized_options = b'\342\363\030\006\032\004true'
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['source']._loaded_options = None
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['source']._serialized_options = b'\342\363\030\010\n\004data\020\001'
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['gene_sets']._loaded_options = None
@@ -53,6 +57,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['gene_names']._serialized_options = b'\342\363\030\014\n\ngene_names'
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['seed']._loaded_options = None
   _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['seed']._serialized_options = b'\342\363\030\003\032\0010'
+  _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['spillover']._loaded_options = None
+  _globals['_SCOREPATHWAYSREQUEST'].fields_by_name['spillover']._serialized_options = b'\342\363\030\006\032\004true'
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['source']._loaded_options = None
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['source']._serialized_options = b'\342\363\030\010\n\004data\020\001'
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['min_share']._loaded_options = None
@@ -61,6 +67,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['gene_names']._serialized_options = b'\342\363\030\014\n\ngene_names'
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['seed']._loaded_options = None
   _globals['_PSEUDOSPACEREQUEST'].fields_by_name['seed']._serialized_options = b'\342\363\030\003\032\0010'
+  _globals['_PSEUDOSPACEREQUEST'].fields_by_name['spillover']._loaded_options = None
+  _globals['_PSEUDOSPACEREQUEST'].fields_by_name['spillover']._serialized_options = b'\342\363\030\006\032\004true'
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['source']._loaded_options = None
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['source']._serialized_options = b'\342\363\030\010\n\004data\020\001'
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['dissociated']._loaded_options = None
@@ -71,6 +79,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['gene_names']._serialized_options = b'\342\363\030\014\n\ngene_names'
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['seed']._loaded_options = None
   _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['seed']._serialized_options = b'\342\363\030\003\032\0010'
+  _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['spillover']._loaded_options = None
+  _globals['_FINDTRAJECTORYREQUEST'].fields_by_name['spillover']._serialized_options = b'\342\363\030\006\032\004true'
   _globals['_PROGRAMMESSERVICE']._loaded_options = None
   _globals['_PROGRAMMESSERVICE']._serialized_options = b'\312\363\030\tanalytics'
   _globals['_PROGRAMMESSERVICE'].methods_by_name['DifferentialExpression']._loaded_options = None
@@ -84,15 +94,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROGRAMMESSERVICE'].methods_by_name['FindTrajectory']._loaded_options = None
   _globals['_PROGRAMMESSERVICE'].methods_by_name['FindTrajectory']._serialized_options = b'\312A\027\n\010Artifact\022\013JobProgress\322\363\030I\n\npseudotime\"\025trajectory_expression\"\020trajectory_nodes\"\022trajectory_regions'
   _globals['_DIFFERENTIALEXPRESSIONREQUEST']._serialized_start=110
-  _globals['_DIFFERENTIALEXPRESSIONREQUEST']._serialized_end=333
-  _globals['_ENRICHMENTREQUEST']._serialized_start=336
-  _globals['_ENRICHMENTREQUEST']._serialized_end=635
-  _globals['_SCOREPATHWAYSREQUEST']._serialized_start=638
-  _globals['_SCOREPATHWAYSREQUEST']._serialized_end=889
-  _globals['_PSEUDOSPACEREQUEST']._serialized_start=892
-  _globals['_PSEUDOSPACEREQUEST']._serialized_end=1211
-  _globals['_FINDTRAJECTORYREQUEST']._serialized_start=1214
-  _globals['_FINDTRAJECTORYREQUEST']._serialized_end=1595
-  _globals['_PROGRAMMESSERVICE']._serialized_start=1598
-  _globals['_PROGRAMMESSERVICE']._serialized_end=2479
+  _globals['_DIFFERENTIALEXPRESSIONREQUEST']._serialized_end=383
+  _globals['_ENRICHMENTREQUEST']._serialized_start=386
+  _globals['_ENRICHMENTREQUEST']._serialized_end=735
+  _globals['_SCOREPATHWAYSREQUEST']._serialized_start=738
+  _globals['_SCOREPATHWAYSREQUEST']._serialized_end=1039
+  _globals['_PSEUDOSPACEREQUEST']._serialized_start=1042
+  _globals['_PSEUDOSPACEREQUEST']._serialized_end=1411
+  _globals['_FINDTRAJECTORYREQUEST']._serialized_start=1414
+  _globals['_FINDTRAJECTORYREQUEST']._serialized_end=1845
+  _globals['_PROGRAMMESSERVICE']._serialized_start=1848
+  _globals['_PROGRAMMESSERVICE']._serialized_end=2729
 # @@protoc_insertion_point(module_scope)

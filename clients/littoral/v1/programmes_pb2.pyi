@@ -33,12 +33,15 @@ class DifferentialExpressionRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     EACH_STATE_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """The column of regions, or of any labels to compare. By default zone, hub or cell_type, the first that there is."""
     seed: _builtins.int
     """Seeds every random choice."""
     each_state: _builtins.bool
     """Do so for every state, unless some are named."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result or dataset with labels."""
@@ -70,14 +73,20 @@ class DifferentialExpressionRequest(_message.Message):
         seed: _builtins.int | None = ...,
         states: _abc.Iterable[_builtins.str] | None = ...,
         each_state: _builtins.bool = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "by", b"by", "cell_types", b"cell_types", "each_state", b"each_state", "regions", b"regions", "seed", b"seed", "source", b"source", "states", b"states", "versus", b"versus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "by", b"by", "cell_types", b"cell_types", "each_state", b"each_state", "regions", b"regions", "seed", b"seed", "source", b"source", "spillover", b"spillover", "states", b"states", "versus", b"versus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___DifferentialExpressionRequest: _TypeAlias = DifferentialExpressionRequest  # noqa: Y015
 
@@ -95,10 +104,13 @@ class EnrichmentRequest(_message.Message):
     CELL_TYPES_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """The column of regions, or of any labels to compare. By default zone, hub or cell_type, the first that there is."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result or dataset with labels."""
@@ -134,14 +146,20 @@ class EnrichmentRequest(_message.Message):
         cell_types: _abc.Iterable[_builtins.str] | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "by", b"by", "cell_types", b"cell_types", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "regions", b"regions", "seed", b"seed", "source", b"source", "versus", b"versus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "by", b"by", "cell_types", b"cell_types", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "regions", b"regions", "seed", b"seed", "source", b"source", "spillover", b"spillover", "versus", b"versus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___EnrichmentRequest: _TypeAlias = EnrichmentRequest  # noqa: Y015
 
@@ -156,8 +174,11 @@ class ScorePathwaysRequest(_message.Message):
     SETS_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -182,14 +203,20 @@ class ScorePathwaysRequest(_message.Message):
         sets: _abc.Iterable[_builtins.str] | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "sets", b"sets", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "gene_sets", b"gene_sets", "seed", b"seed", "sets", b"sets", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___ScorePathwaysRequest: _TypeAlias = ScorePathwaysRequest  # noqa: Y015
 
@@ -208,6 +235,7 @@ class PseudospaceRequest(_message.Message):
     EMBEDDING_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     min_share: _builtins.float
     """The proportion that the states must exceed."""
     by: _builtins.str
@@ -220,6 +248,8 @@ class PseudospaceRequest(_message.Message):
     """
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or a result made from them."""
@@ -248,19 +278,24 @@ class PseudospaceRequest(_message.Message):
         embedding: _builtins.str = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_seed", b"_seed", "gene_names", b"gene_names", "min_share", b"min_share", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "min_share", b"min_share", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_seed", b"_seed", "by", b"by", "embedding", b"embedding", "gene_names", b"gene_names", "min_share", b"min_share", "regions", b"regions", "seed", b"seed", "source", b"source", "start", b"start", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_seed", b"_seed", "_spillover", b"_spillover", "by", b"by", "embedding", b"embedding", "gene_names", b"gene_names", "min_share", b"min_share", "regions", b"regions", "seed", b"seed", "source", b"source", "spillover", b"spillover", "start", b"start", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_share: _TypeAlias = _typing.Literal["min_share"]  # noqa: Y015
     _WhichOneofArgType__min_share: _TypeAlias = _typing.Literal["_min_share", b"_min_share"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_share) -> _WhichOneofReturnType__min_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___PseudospaceRequest: _TypeAlias = PseudospaceRequest  # noqa: Y015
 
@@ -281,6 +316,7 @@ class FindTrajectoryRequest(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     start: _builtins.str
     """The region where the path and pseudotime start. By default a far tip of the tree."""
     end: _builtins.str
@@ -293,6 +329,8 @@ class FindTrajectoryRequest(_message.Message):
     """The number of nodes before short branches are pruned. By default it grows with the rows and zones."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with an embedding, such as that of zones."""
@@ -329,18 +367,23 @@ class FindTrajectoryRequest(_message.Message):
         nodes: _builtins.int | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "_seed", b"_seed", "dissociated", b"dissociated", "gene_names", b"gene_names", "nodes", b"nodes", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "_seed", b"_seed", "_spillover", b"_spillover", "dissociated", b"dissociated", "gene_names", b"gene_names", "nodes", b"nodes", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "_seed", b"_seed", "by", b"by", "cell_types", b"cell_types", "dissociated", b"dissociated", "embedding", b"embedding", "end", b"end", "gene_names", b"gene_names", "genes", b"genes", "nodes", b"nodes", "seed", b"seed", "source", b"source", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_nodes", b"_nodes", "_seed", b"_seed", "_spillover", b"_spillover", "by", b"by", "cell_types", b"cell_types", "dissociated", b"dissociated", "embedding", b"embedding", "end", b"end", "gene_names", b"gene_names", "genes", b"genes", "nodes", b"nodes", "seed", b"seed", "source", b"source", "spillover", b"spillover", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__nodes: _TypeAlias = _typing.Literal["nodes"]  # noqa: Y015
     _WhichOneofArgType__nodes: _TypeAlias = _typing.Literal["_nodes", b"_nodes"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodes) -> _WhichOneofReturnType__nodes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___FindTrajectoryRequest: _TypeAlias = FindTrajectoryRequest  # noqa: Y015

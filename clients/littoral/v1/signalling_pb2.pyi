@@ -38,6 +38,7 @@ class FindSignallingRequest(_message.Message):
     SECRETED_UM_FIELD_NUMBER: _builtins.int
     MAX_DISTANCE_UM_FIELD_NUMBER: _builtins.int
     PRESET_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The column of cell types. By default the proportions, or else cell_type."""
     by: _builtins.str
@@ -54,6 +55,8 @@ class FindSignallingRequest(_message.Message):
     """Rows further apart than this do not touch. By default five cell radii."""
     preset: _options_pb2.Preset.ValueType
     """The test: between neighbours, or CellPhoneDB's as the papers use it, which ignores distance."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
@@ -90,10 +93,11 @@ class FindSignallingRequest(_message.Message):
         secreted_um: _builtins.float | None = ...,
         max_distance_um: _builtins.float | None = ...,
         preset: _options_pb2.Preset.ValueType | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_preset", b"_preset", "_secreted_um", b"_secreted_um", "_seed", b"_seed", "_top_share", b"_top_share", "gene_names", b"gene_names", "interactions", b"interactions", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "preset", b"preset", "secreted_um", b"secreted_um", "seed", b"seed", "source", b"source", "top_share", b"top_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_preset", b"_preset", "_secreted_um", b"_secreted_um", "_seed", b"_seed", "_spillover", b"_spillover", "_top_share", b"_top_share", "gene_names", b"gene_names", "interactions", b"interactions", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "preset", b"preset", "secreted_um", b"secreted_um", "seed", b"seed", "source", b"source", "spillover", b"spillover", "top_share", b"top_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_preset", b"_preset", "_secreted_um", b"_secreted_um", "_seed", b"_seed", "_top_share", b"_top_share", "by", b"by", "gene_names", b"gene_names", "interactions", b"interactions", "label", b"label", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "preset", b"preset", "receivers", b"receivers", "secreted_um", b"secreted_um", "seed", b"seed", "senders", b"senders", "source", b"source", "top_share", b"top_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um", "_permutations", b"_permutations", "_preset", b"_preset", "_secreted_um", b"_secreted_um", "_seed", b"_seed", "_spillover", b"_spillover", "_top_share", b"_top_share", "by", b"by", "gene_names", b"gene_names", "interactions", b"interactions", "label", b"label", "max_distance_um", b"max_distance_um", "permutations", b"permutations", "preset", b"preset", "receivers", b"receivers", "secreted_um", b"secreted_um", "seed", b"seed", "senders", b"senders", "source", b"source", "spillover", b"spillover", "top_share", b"top_share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_distance_um: _TypeAlias = _typing.Literal["max_distance_um"]  # noqa: Y015
     _WhichOneofArgType__max_distance_um: _TypeAlias = _typing.Literal["_max_distance_um", b"_max_distance_um"]  # noqa: Y015
@@ -105,6 +109,8 @@ class FindSignallingRequest(_message.Message):
     _WhichOneofArgType__secreted_um: _TypeAlias = _typing.Literal["_secreted_um", b"_secreted_um"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     _WhichOneofReturnType__top_share: _TypeAlias = _typing.Literal["top_share"]  # noqa: Y015
     _WhichOneofArgType__top_share: _TypeAlias = _typing.Literal["_top_share", b"_top_share"]  # noqa: Y015
     @_typing.overload
@@ -117,6 +123,8 @@ class FindSignallingRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__secreted_um) -> _WhichOneofReturnType__secreted_um | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__top_share) -> _WhichOneofReturnType__top_share | None: ...
 

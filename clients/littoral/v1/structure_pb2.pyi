@@ -33,6 +33,7 @@ class FindHubsRequest(_message.Message):
     MIN_DIFFERENCE_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     hubs: _builtins.int
     """The number of hubs. By default the data decide."""
     neighbours: _builtins.int
@@ -45,6 +46,8 @@ class FindHubsRequest(_message.Message):
     """The column of cell types. By default the proportions, or else cell_type."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
@@ -64,10 +67,11 @@ class FindHubsRequest(_message.Message):
         min_difference: _builtins.float | None = ...,
         label: _builtins.str = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_hubs", b"_hubs", "_min_difference", b"_min_difference", "_neighbours", b"_neighbours", "_resolution", b"_resolution", "_seed", b"_seed", "hubs", b"hubs", "min_difference", b"min_difference", "model", b"model", "neighbours", b"neighbours", "resolution", b"resolution", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_hubs", b"_hubs", "_min_difference", b"_min_difference", "_neighbours", b"_neighbours", "_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "hubs", b"hubs", "min_difference", b"min_difference", "model", b"model", "neighbours", b"neighbours", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hubs", b"_hubs", "_min_difference", b"_min_difference", "_neighbours", b"_neighbours", "_resolution", b"_resolution", "_seed", b"_seed", "hubs", b"hubs", "label", b"label", "min_difference", b"min_difference", "model", b"model", "neighbours", b"neighbours", "resolution", b"resolution", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hubs", b"_hubs", "_min_difference", b"_min_difference", "_neighbours", b"_neighbours", "_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "hubs", b"hubs", "label", b"label", "min_difference", b"min_difference", "model", b"model", "neighbours", b"neighbours", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__hubs: _TypeAlias = _typing.Literal["hubs"]  # noqa: Y015
     _WhichOneofArgType__hubs: _TypeAlias = _typing.Literal["_hubs", b"_hubs"]  # noqa: Y015
@@ -79,6 +83,8 @@ class FindHubsRequest(_message.Message):
     _WhichOneofArgType__resolution: _TypeAlias = _typing.Literal["_resolution", b"_resolution"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hubs) -> _WhichOneofReturnType__hubs | None: ...
     @_typing.overload
@@ -89,6 +95,8 @@ class FindHubsRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__resolution) -> _WhichOneofReturnType__resolution | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___FindHubsRequest: _TypeAlias = FindHubsRequest  # noqa: Y015
 
@@ -165,12 +173,15 @@ class MeasureCompositionRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The column of cell types. By default the proportions, or else cell_type."""
     by: _builtins.str
     """The column of regions. By default zone or hub, if there is one."""
     seed: _builtins.int
     """Seeds every random choice."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with zones, hubs, proportions or cell types."""
@@ -182,14 +193,20 @@ class MeasureCompositionRequest(_message.Message):
         label: _builtins.str = ...,
         by: _builtins.str = ...,
         seed: _builtins.int | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "by", b"by", "label", b"label", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_spillover", b"_spillover", "by", b"by", "label", b"label", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
 
 Global___MeasureCompositionRequest: _TypeAlias = MeasureCompositionRequest  # noqa: Y015
 

@@ -83,6 +83,7 @@ class CopyNumberRequest(_message.Message):
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     PRESET_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     by: _builtins.str
     """The column that holds the normal labels. By default normal names states of a fit, or else cell types."""
     clones: _builtins.int
@@ -93,6 +94,8 @@ class CopyNumberRequest(_message.Message):
     """Seeds every random choice."""
     preset: _options_pb2.Preset.ValueType
     """The method: clones that pass a test for runs, or inferCNV's smoothing and a set number of groups."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots or cells, or better a result with their proportions or cell types."""
@@ -123,10 +126,11 @@ class CopyNumberRequest(_message.Message):
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
         preset: _options_pb2.Preset.ValueType | None = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_clones", b"_clones", "_preset", b"_preset", "_seed", b"_seed", "_window", b"_window", "clones", b"clones", "gene_names", b"gene_names", "gene_positions", b"gene_positions", "preset", b"preset", "seed", b"seed", "source", b"source", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clones", b"_clones", "_preset", b"_preset", "_seed", b"_seed", "_spillover", b"_spillover", "_window", b"_window", "clones", b"clones", "gene_names", b"gene_names", "gene_positions", b"gene_positions", "preset", b"preset", "seed", b"seed", "source", b"source", "spillover", b"spillover", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clones", b"_clones", "_preset", b"_preset", "_seed", b"_seed", "_window", b"_window", "by", b"by", "clones", b"clones", "gene_names", b"gene_names", "gene_positions", b"gene_positions", "normal", b"normal", "preset", b"preset", "seed", b"seed", "source", b"source", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clones", b"_clones", "_preset", b"_preset", "_seed", b"_seed", "_spillover", b"_spillover", "_window", b"_window", "by", b"by", "clones", b"clones", "gene_names", b"gene_names", "gene_positions", b"gene_positions", "normal", b"normal", "preset", b"preset", "seed", b"seed", "source", b"source", "spillover", b"spillover", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clones: _TypeAlias = _typing.Literal["clones"]  # noqa: Y015
     _WhichOneofArgType__clones: _TypeAlias = _typing.Literal["_clones", b"_clones"]  # noqa: Y015
@@ -134,6 +138,8 @@ class CopyNumberRequest(_message.Message):
     _WhichOneofArgType__preset: _TypeAlias = _typing.Literal["_preset", b"_preset"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     _WhichOneofReturnType__window: _TypeAlias = _typing.Literal["window"]  # noqa: Y015
     _WhichOneofArgType__window: _TypeAlias = _typing.Literal["_window", b"_window"]  # noqa: Y015
     @_typing.overload
@@ -142,6 +148,8 @@ class CopyNumberRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__preset) -> _WhichOneofReturnType__preset | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__window) -> _WhichOneofReturnType__window | None: ...
 

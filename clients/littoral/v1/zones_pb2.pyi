@@ -36,6 +36,7 @@ class FindZonesRequest(_message.Message):
     EXCLUDE_GENES_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
+    SPILLOVER_FIELD_NUMBER: _builtins.int
     zones: _builtins.int
     """How many zones. By default the most stable number. Coarser and finer levels come with it."""
     scale_um: _builtins.float
@@ -48,6 +49,8 @@ class FindZonesRequest(_message.Message):
     """A column of batches, such as slides or runs, whose differences should not shape the zones. Sections always count."""
     label: _builtins.str
     """The reference's column of cell types. By default cell_type."""
+    spillover: _builtins.bool
+    """Allow for spill-over between neighbouring cells when genes are read. Without it, counts are taken as they are."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Cells or spots with coordinates, or a result on them."""
@@ -82,10 +85,11 @@ class FindZonesRequest(_message.Message):
         exclude_genes: _abc.Iterable[_builtins.str] | None = ...,
         reference: _options_pb2.Reference | None = ...,
         label: _builtins.str = ...,
+        spillover: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_preset", b"_preset", "_scale_um", b"_scale_um", "_seed", b"_seed", "_zones", b"_zones", "gene_names", b"gene_names", "model", b"model", "preset", b"preset", "reference", b"reference", "scale_um", b"scale_um", "seed", b"seed", "source", b"source", "zones", b"zones"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_preset", b"_preset", "_scale_um", b"_scale_um", "_seed", b"_seed", "_spillover", b"_spillover", "_zones", b"_zones", "gene_names", b"gene_names", "model", b"model", "preset", b"preset", "reference", b"reference", "scale_um", b"scale_um", "seed", b"seed", "source", b"source", "spillover", b"spillover", "zones", b"zones"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_preset", b"_preset", "_scale_um", b"_scale_um", "_seed", b"_seed", "_zones", b"_zones", "batch", b"batch", "exclude_genes", b"exclude_genes", "gene_names", b"gene_names", "label", b"label", "model", b"model", "preset", b"preset", "reference", b"reference", "scale_um", b"scale_um", "seed", b"seed", "source", b"source", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_preset", b"_preset", "_scale_um", b"_scale_um", "_seed", b"_seed", "_spillover", b"_spillover", "_zones", b"_zones", "batch", b"batch", "exclude_genes", b"exclude_genes", "gene_names", b"gene_names", "label", b"label", "model", b"model", "preset", b"preset", "reference", b"reference", "scale_um", b"scale_um", "seed", b"seed", "source", b"source", "spillover", b"spillover", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__preset: _TypeAlias = _typing.Literal["preset"]  # noqa: Y015
     _WhichOneofArgType__preset: _TypeAlias = _typing.Literal["_preset", b"_preset"]  # noqa: Y015
@@ -93,6 +97,8 @@ class FindZonesRequest(_message.Message):
     _WhichOneofArgType__scale_um: _TypeAlias = _typing.Literal["_scale_um", b"_scale_um"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__spillover: _TypeAlias = _typing.Literal["spillover"]  # noqa: Y015
+    _WhichOneofArgType__spillover: _TypeAlias = _typing.Literal["_spillover", b"_spillover"]  # noqa: Y015
     _WhichOneofReturnType__zones: _TypeAlias = _typing.Literal["zones"]  # noqa: Y015
     _WhichOneofArgType__zones: _TypeAlias = _typing.Literal["_zones", b"_zones"]  # noqa: Y015
     @_typing.overload
@@ -101,6 +107,8 @@ class FindZonesRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scale_um) -> _WhichOneofReturnType__scale_um | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__spillover) -> _WhichOneofReturnType__spillover | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__zones) -> _WhichOneofReturnType__zones | None: ...
 

@@ -20,7 +20,7 @@ from littoral_models.cells.naming import Markers, name_counts, numbered, unmixed
 from littoral_models.cells.reference import Reference, discriminating_genes, redrawn
 from littoral_models.cells.sample import MOST_CELLS, draw_sample, informative_genes, pilot_sample
 from littoral_models.cells.separation import stable_clusters
-from littoral_models.cells.spillover import without_spillover
+from littoral_models.cells.spillover.model import without_foreign_genes
 from littoral_models.cells.transfer import transfer_types
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise
@@ -142,7 +142,7 @@ def annotate_by_clustering(
     monitor.report("Clustering")
     codes, stability = stable_clusters(sample, find_groups(sample, rng, resolution or RESOLUTION), rng)
     if codes.max() > 1:  # cells of one type also cluster by what spilled into them
-        codes = stable_clusters(without_spillover(sample, codes, seed), codes, rng)[0]
+        codes = stable_clusters(without_foreign_genes(sample, codes), codes, rng)[0]
         codes, stability = stable_clusters(sample, codes, rng)  # the correction itself makes clusters look stable
     classes, dense = numbered(codes) if codes.any() else (UNKNOWN,), sample.toarray()
     lineages = tuple(lineages_of_profiles(genes, group_profiles(sample, codes, len(classes))[0]).tolist())

@@ -13,6 +13,7 @@ Arrays: TypeAlias = dict[str, Array]
 
 HELD_BYTES = 768 << 20
 BLOCK_ROWS = 8192
+WHOLE_PRODUCT_FOLD = 20  # a whole product is quicker than picked values, unless it holds this many times more
 
 
 class Counts(Protocol):
@@ -106,3 +107,10 @@ def columns_for(genes: Array, width: int) -> Array:
     columns = np.full(width, len(genes), np.int32)
     columns[genes[genes >= 0]] = np.flatnonzero(genes >= 0)
     return columns
+
+
+def values_at(left: Array, right: Array, rows: Array, columns: Array) -> Array:
+    """Some values of the product of two matrices."""
+    if len(left) * right.shape[1] <= WHOLE_PRODUCT_FOLD * len(rows):
+        return np.asarray((left @ right).take(rows * right.shape[1] + columns))
+    return np.asarray(np.einsum("nk,kn->n", left[rows], right[:, columns]))

@@ -103,7 +103,7 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
     if request.state and request.each_state:
         raise InputError("BAD_SETTING", "Give state or each_state, not both.")
     scene = replace(scene, named=[request.state])
-    chosen, data = scene.within(request.region), scene.expression
+    chosen, data = scene.within(request.region), selection.with_spillover(scene.view, scene.expression)
     method = "Counts were summed within each patient, scaled by the median ratio (Anders and Huber 2010) and logged."
     if not request.state and not request.each_state:
         found = measures.compare_expression(cohort, data, chosen, context.monitor)

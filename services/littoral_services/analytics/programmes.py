@@ -15,6 +15,7 @@ from littoral_models.analytics.programmes import differential, state_specific
 from littoral_models.analytics.programmes.contrasts import Contrasts, sides_of
 from littoral_models.analytics.programmes.enrichment import FEWEST_GENES, enrich, pathway_scores
 from littoral_models.analytics.programmes.inputs import Expression
+from littoral_models.analytics.programmes.spillover import Surroundings
 from littoral_models.analytics.status import OK
 from littoral_models.analytics.tissue import Labels
 from littoral_models.analytics.units import Tiling
@@ -28,6 +29,7 @@ from littoral_services.analytics.gradients import find_trajectory as find_trajec
 from littoral_services.analytics.gradients import pseudospace as pseudospace
 from littoral_services.analytics.scene import MIXED_MODEL, OWN_EXPRESSION, Scene, significant
 from littoral_services.runtime.context import Context
+from littoral_services.shared.counts import COVARIATE
 from littoral_services.shared.genes import gene_index
 
 Comparison = messages.DifferentialExpressionRequest | messages.EnrichmentRequest
@@ -68,23 +70,18 @@ def differential_expression(request: messages.DifferentialExpressionRequest, con
     data, design = selection.expression_of(view, stratified=True), _design(request, view)
     if request.states or request.each_state:
         return _within_states(Scene(view, named=request.states), data, design, request.states, context)
-    contrasts = _contrasts(data, design, request.seed, context)
-    around = differential.Surroundings.of(data, design.labels.codes, design.focal) if request.cell_types else None
+    contrasts = _contrasts(view, data, design, request.seed, context)
 
     def test(region: int) -> tuple[pd.DataFrame, Array]:
         pair = contrasts.contrast(region)
         genes = differential.differential_expression(data.genes, pair)
-        if around:
-            genes = around.withhold(genes, pair)
         return genes.iloc[np.lexsort((-genes["wilcoxon_z"].abs(), ~(genes["fdr"] < FALSE_DISCOVERY_RATE)))], pair.sides
 
     table, regions = _each_region(design, test, context)
     found = table[table["fdr"] < FALSE_DISCOVERY_RATE]
     notes = [WITHIN_SECTIONS, *_untested(regions, design.by)]
-    if count := table["gene"][table["status"] == differential.SPILL_OVER].nunique():
-        notes.append(
-            f"{count} gene(s) were not tested where neighbours' transcripts could explain them: see spill_over."
-        )
+    if "spill_over" in table and (count := table["gene"][table["spill_over"]].nunique()):
+        notes.append(f"Spill-over could account for most of the difference in {count} gene(s): see spill_over.")
     caption = "Colour is the fold change in that region, and size the share of spots or cells with the gene."
     chart = Chart(
         "dots",
@@ -162,7 +159,7 @@ def _within_states(scene: Scene, data: Expression, design: _Design, names: Seque
 def enrichment(request: messages.EnrichmentRequest, context: Context) -> Output:
     view, matched = context.open(request.source), _matched_sets(request, context)
     data, design = selection.expression_of(view, stratified=True), _design(request, view)
-    contrasts = _contrasts(data, design, request.seed, context)
+    contrasts = _contrasts(view, data, design, request.seed, context)
 
     def test(region: int) -> tuple[pd.DataFrame, Array]:
         pair = contrasts.contrast(region)
@@ -233,8 +230,11 @@ def _design(request: Comparison, view: View) -> _Design:
     return _Design(by, replace(labels, codes=np.where(focal, labels.codes, -1)), focal, regions, versus, request.versus)
 
 
-def _contrasts(data: Expression, design: _Design, seed: int, context: Context) -> Contrasts:
-    return Contrasts(data, design.labels.codes, design.regions, design.versus, seed, context.monitor)
+def _contrasts(view: View, data: Expression, design: _Design, seed: int, context: Context) -> Contrasts:
+    data, labels, around = selection.with_spillover(view, data), design.labels.codes, None
+    if view.allows_spillover and data.positions is not None and not design.focal.all():
+        view.counts_used, around = COVARIATE, Surroundings.of(data, labels, design.focal)
+    return Contrasts(data, labels, design.regions, design.versus, seed, context.monitor, around)
 
 
 def _each_region(

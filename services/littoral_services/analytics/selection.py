@@ -1,16 +1,18 @@
 """Turn the names in a request (labels, states, embeddings) into the arrays that gene-level analyses take."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from littoral.curation import as_text
 from littoral.curation.keys import DESIGN_COLUMNS
-from littoral.store.corrected import corrected_counts
+from littoral.store.corrected import PROFILES, CorrectedCounts
+from littoral.store.output import SOURCES
 from littoral.store.supersession import amends
 from littoral.store.view import View
-from littoral_models.analytics.programmes.inputs import Expression
+from littoral_models.analytics.programmes.inputs import Expression, Spillover
 from littoral_models.analytics.tissue import present_among
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError, unknown_name
@@ -19,6 +21,7 @@ from littoral_models.numerics.arrays import Array, take
 from littoral_models.numerics.statistics import ratio
 from littoral_services.analytics.presence import present_states
 from littoral_services.shared.batches import strata_of as strata_of
+from littoral_services.shared.counts import COVARIATE, counts_to_analyse
 from littoral_services.shared.tissue import tissue_sections
 
 REGION_COLUMNS = ("zone", "hub", "annotation")
@@ -42,7 +45,7 @@ def expression_of(view: View, sections: Array | None = None, *, stratified: bool
     codes = view.section_codes if sections is None else sections
     inside = tissue_sections(view) >= 0
     return Expression(
-        corrected_counts(view) or data.counts,
+        counts_to_analyse(view),
         np.array(view.genes),
         codes,
         data.positions,
@@ -50,6 +53,17 @@ def expression_of(view: View, sections: Array | None = None, *, stratified: bool
         inside,
         strata_of(view) if stratified else None,
     )
+
+
+def with_spillover(view: View, data: Expression) -> Expression:
+    """For a test that takes raw counts, and spill-over as a covariate."""
+    if not (view.allows_spillover and SOURCES in view.matrix_names and PROFILES in view.table_names):
+        return data
+    view.counts_used, shares = COVARIATE, np.nan_to_num(view.matrix(SOURCES).to_numpy(np.float32))
+    shares[np.arange(len(shares)), shares.argmax(axis=1)] = 0
+    profiles = view.table(PROFILES).iloc[:, 1:].to_numpy(np.float32).T
+    removed = data.counts.spilled if isinstance(data.counts, CorrectedCounts) else None
+    return replace(data, counts=view.dataset.counts, spillover=Spillover(shares, profiles, removed))
 
 
 def first_column(view: View, candidates: Iterable[str] = LABEL_COLUMNS) -> str:

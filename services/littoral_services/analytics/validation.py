@@ -52,6 +52,7 @@ def check_mixing(request: messages.CheckMixingRequest, context: Context) -> Outp
     view = context.open(request.source)
     batches = selection.labels_of(view, request.batch)
     space = selection.embedding_name(view, request.embedding, selection.OWN_EXPRESSION_FIRST)
+    view.allows_spillover = False  # embeddings are of raw counts
     data = selection.expression_of(view, batches.codes.astype(int))
     slides = view.section_codes if space == "zone_embedding" else None
     embedding = selection.embedding_of(view, space)

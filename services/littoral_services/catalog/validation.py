@@ -19,8 +19,9 @@ from littoral_services.runtime.artifacts import PARALLEL_REQUESTS, Artifacts
 ENCODINGS, COMPRESSORS = ("bytes", "vlen-utf8"), ("blosc", "zstd")
 CHUNK_VALUES = 1 << 26
 WHOLE_ARRAY_VALUES = 1 << 28
-STREAMED = ("X/data", "X/indices", "obsm/patches", "uns/vertices")
-NEVER_SPARSE = ("X/data", "X/indices")  # every chunk of these is written, even one of zeros
+# Every chunk of these is written, even one of zeros.
+NEVER_SPARSE = ("X/data", "X/indices", "uns/spilled/data", "uns/spilled/indices")
+STREAMED = (*NEVER_SPARSE, "obsm/patches", "uns/vertices")
 STRING_BYTES = 16
 BLOSC_HEADER_BYTES = 16
 
@@ -108,6 +109,8 @@ def _check_contents(artifacts: Artifacts, upload: Artifact) -> tuple[int, int]:
             raise malformed("it does not add to spots or cells")
         if stored.column_names or stored.matrix_names:
             _check_rows(stored, source.rows)
+        if (spilled := stored.spilled()) and spilled.shape != (source.rows, source.genes):
+            raise malformed("its spilled counts are not those of its data")
         return source.rows, source.genes
     else:
         rows, genes = stored.root["X"].attrs["shape"]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from littoral.contracts import JobSpec
 from littoral.curation import as_text
@@ -29,7 +30,10 @@ class Screened:
             return output
         rows, everything = np.flatnonzero(self.flags.isna()), self.flags.index
         matrices = {name: matrix.set_axis(rows).reindex(everything) for name, matrix in output.matrices.items()}
-        columns = output.columns
+        columns, spilled = output.columns, output.spilled
+        if spilled is not None:
+            starts = spilled.indptr[np.searchsorted(rows, np.arange(len(everything) + 1))]
+            spilled = sparse.csr_matrix((spilled.data, spilled.indices, starts), (len(everything), spilled.shape[1]))
         if columns is not None:
             columns = columns.astype(dict.fromkeys(columns.select_dtypes(bool), "boolean"))
             columns = columns.set_axis(rows).reindex(everything)
@@ -44,6 +48,7 @@ class Screened:
             output,
             columns=columns,
             matrices=matrices,
+            spilled=spilled,
             facts=output.facts | {"rows_failing_quality": int(counts.sum())},
             notes=(*output.notes, f"Some spots or cells took no part: {listed}."),
             method=f"{output.method} Spots or cells that {FAILED} were left out.".strip(),

@@ -35,6 +35,7 @@ from littoral_services.runtime.screening import sees_all_rows
 from littoral_services.runtime.settings import Settings
 from littoral_services.runtime.sharing import Parts
 from littoral_services.runtime.user_labels import with_names_of, with_users_labels
+from littoral_services.shared.counts import with_counts_used
 
 log = logging.getLogger(__name__)
 REPORT_SECONDS = 0.25
@@ -130,8 +131,13 @@ def _current_request(draft: Artifact) -> Any:
 def run_job(draft: Artifact, artifacts: Artifacts, monitor: Monitor) -> Artifact:
     job, request, device = JOBS[draft.kind], _current_request(draft), DeviceWatch()
     handler, context = handler_of(job), Context(artifacts, monitor, all_rows=sees_all_rows(job))
+    # An analysis of genes has the option, and its output says which counts it read.
+    view = context.open(request.source) if hasattr(request, "spillover") else None
+    if view:
+        view.allows_spillover = request.spillover
     with keep_to_budget():
         output = handler(request, context)
+    output = with_counts_used(output, view) if view else output
     if carries_names(context.applied_model):
         output = with_names_of(context.applied_model, output, context.open(request.source))
     if not output.names and output.dataset is None and output.kept_rows is None:

@@ -118,10 +118,11 @@ def with_spillover(typed: Output, spilled: Output) -> Output:
         columns=typed.columns.assign(cell_type_status=status.cat.remove_unused_categories(), **spilled.columns),
         matrices=typed.matrices | spilled.matrices,
         tables=typed.tables | spilled.tables,
+        spilled=spilled.spilled,
         meanings={**typed.meanings, **spilled.meanings},
         facts=typed.facts | spilled.facts,
         charts=(*typed.charts, *spilled.charts),
-        method=f"{typed.method} {spilled.method}",
+        method=f"{typed.method} Types were called before any correction. {spilled.method}",
     )
 
 

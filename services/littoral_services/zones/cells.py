@@ -30,6 +30,7 @@ from littoral_models.quality.screening import PUBLISHED_TRIM, screen_cells
 from littoral_models.quality.seams.search import find_seams
 from littoral_services.runtime.context import Context
 from littoral_services.shared.batches import batches_of, fields_of, seam_note
+from littoral_services.shared.counts import CORRECTED, RAW
 from littoral_services.shared.genes import gene_index
 from littoral_services.shared.markers import marker_method, match_markers
 from littoral_services.shared.panels import genes_to_learn, measured_everywhere, measured_pairs, model_columns
@@ -82,16 +83,18 @@ def check_annotate(request: messages.AnnotateRequest, context: Context) -> None:
 def annotate(request: messages.AnnotateRequest, context: Context) -> Output:
     view = context.open(request.source)
     counts = HeldCounts(view.dataset.counts)
-    output, found = type_cells(request, context, counts)
+    output, found = type_cells(request, context, counts, totals := row_totals(counts))
     assert output.columns is not None
     data, sample, is_typed = view.dataset, found.sample, output.columns["cell_type"].notna().to_numpy()
     is_segmented = data.values == "counts" and data.positions is not None and data.platform not in SPOT_PLATFORMS
+    view.counts_used = RAW * (data.values == "counts")  # for the markers
     if request.spillover and is_segmented and request.preset != PRESET_PUBLISHED and len(found.classes) > 1:
         # A type that the reference lacks may be several, so classes are the sources here.
         codes, genes = np.where(is_typed, found.calls.classes, -1), genes_to_learn(view, request.exclude_genes)
         spilled, rows, corrected = measure_spillover(
-            view, counts, codes, [*found.classes], genes, request.seed, context
+            view, counts, totals, codes, [*found.classes], genes, request.seed, context
         )
+        view.counts_used = CORRECTED
         output, learned = with_spillover(output, spilled), pd.Index(view.genes).get_indexer(sample.genes)
         columns = genes if len(genes) <= len(learned) or (learned < 0).any() else learned
         logged = log_normalise(corrected[:, columns], median_depth(corrected[:, columns]))
@@ -99,12 +102,14 @@ def annotate(request: messages.AnnotateRequest, context: Context) -> Output:
     return replace(output, tables=output.tables | marker_tables(sample.logged, sample.codes, found.types, sample.genes))
 
 
-def type_cells(request: messages.AnnotateRequest, context: Context, counts: Counts) -> tuple[Output, Annotation]:
+def type_cells(
+    request: messages.AnnotateRequest, context: Context, counts: Counts, totals: Array
+) -> tuple[Output, Annotation]:
     """Types for these counts of the source's cells, without spill-over or markers."""
     view = context.open(request.source)
     sections, is_counts = tissue_sections(view), view.dataset.values == "counts"
     context.monitor.report("Checking the cells")
-    totals, is_published = row_totals(counts), request.preset == PRESET_PUBLISHED
+    is_published = request.preset == PRESET_PUBLISHED
     fewest = request.min_counts if is_counts else 0
     reasons = screen_cells(
         totals if is_counts else np.abs(totals), sections, fewest, PUBLISHED_TRIM * (is_counts and is_published)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from littoral.store.corrected import corrected_counts
 from littoral.store.meanings import STATES, UNKNOWN, by_label
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mention
@@ -14,11 +13,13 @@ from littoral.v1.curation_pb2 import SubclusterRequest
 from littoral.v1.jobs import JOBS
 from littoral_models.cells.marker_tables import marker_tables
 from littoral_models.errors import InputError, unknown_name
-from littoral_models.numerics.arrays import Array
+from littoral_models.genes.expression import row_totals
+from littoral_models.numerics.arrays import Array, HeldCounts
 from littoral_services.runtime.context import Context
 from littoral_services.runtime.screening import screen
 from littoral_services.shared import labellings
 from littoral_services.shared.amending import Changes
+from littoral_services.shared.counts import counts_to_analyse
 from littoral_services.zones.cells import type_cells
 
 SUBCLUSTER = "subcluster"
@@ -47,9 +48,12 @@ def subcluster(request: SubclusterRequest, context: Context) -> Output:
     options |= {"source": request.source.id, "resolution": request.resolution, "seed": request.seed}
     members = View(view.history, rows)
     # Spill-over would divide a type by its neighbours.
-    corrected = corrected_counts(members)
-    counts = corrected or members.dataset.counts
-    found, typed = type_cells(clustering.request(options), context.seeing(request.source, members), counts)
+    members.allows_spillover = request.spillover
+    counts = HeldCounts(counts_to_analyse(members))
+    view.counts_used = members.counts_used
+    found, typed = type_cells(
+        clustering.request(options), context.seeing(request.source, members), counts, row_totals(counts)
+    )
     tables = marker_tables(typed.sample.logged, typed.sample.codes, typed.types, typed.sample.genes)
     assert found.columns is not None
     clusters = found.columns["cell_type"].cat.remove_unused_categories()
@@ -79,8 +83,7 @@ def subcluster(request: SubclusterRequest, context: Context) -> Output:
     if left := int((parts.labels(column) == request.label).sum()):
         undivided = mention(column, request.label)
         notes.append(f"{left:,} cells could not be clustered, or failed quality control, and stay {undivided}.")
-    counted = "" if corrected is None else ", from counts corrected for spill-over"
-    method = f"The cells labelled {request.label} were divided into {len(names)} sub-clusters{counted}."
+    method = f"The cells labelled {request.label} were divided into {len(names)} sub-clusters."
     output = changes.output(*notes, method=f"{method} {found.method}")
     return replace(output, charts=(*output.charts, CHART), facts={"subclusters": len(names), "cells": len(rows)})
 

@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from littoral.store.corrected import PROFILES, SOURCES, CorrectedCounts
+from littoral.store.corrected import PROFILES, SPILLED
 from littoral.store.meanings import OF_FIT, Table
-from littoral.store.output import Chart, Output
+from littoral.store.output import SOURCES, Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1.cells_pb2 import CorrectSpilloverRequest
 from littoral_models.cells.calls import UNKNOWN
-from littoral_models.cells.spillover import Spillover, find_spillover
+from littoral_models.cells.spillover.measure import Spillover, find_spillover
 from littoral_models.errors import InputError
+from littoral_models.genes.expression import row_totals
 from littoral_models.numerics.arrays import Array, Counts, HeldCounts, Sparse, indicator
 from littoral_services.runtime.context import Context
 from littoral_services.shared.labelled import require_counts
@@ -35,7 +36,8 @@ CHARTS = (
 )
 METHOD = (
     "Each cell's counts were modelled as its own, plus spill-over from neighbouring cells of other types, plus "
-    "background, and the counts that were probably not its own were removed before genes were compared."
+    "background. A count was removed only if a neighbour of another type held that gene, and the cells of its own type "
+    "around it did not make the gene themselves."
 )
 
 
@@ -44,6 +46,8 @@ def check_correct_spillover(request: CorrectSpilloverRequest, context: Context) 
     require_counts(view)
     if view.dataset.platform in SPOT_PLATFORMS:
         raise InputError("NOT_CELLS", "These spots each hold several cells. Use deconvolve, which allows for bleeding.")
+    if view.dataset.positions is None:
+        raise InputError("NO_POSITIONS", "Spill-over comes from a cell's neighbours, and these have no positions.")
     if request.label not in view.column_names:
         raise InputError("NO_LABELS", f"There is no column {request.label!r}. Name one of cell types, or run annotate.")
     if not 2 <= (count := len(set(view.column(request.label).dropna().unique()) - {UNKNOWN})) <= MOST_LABELS:
@@ -60,12 +64,14 @@ def correct_spillover(request: CorrectSpilloverRequest, context: Context) -> Out
     labels = labels.remove_unused_categories()
     genes, names = genes_to_learn(view, request.exclude_genes), [*map(str, labels.categories)]
     counts = HeldCounts(view.dataset.counts)
-    return measure_spillover(view, counts, labels.codes, names, genes, request.seed, context, request.label)[0]
+    totals = row_totals(counts)
+    return measure_spillover(view, counts, totals, labels.codes, names, genes, request.seed, context, request.label)[0]
 
 
 def measure_spillover(
     view: View,
     counts: Counts,
+    totals: Array,
     codes: Array,
     names: list[str],
     genes: Array,
@@ -74,18 +80,20 @@ def measure_spillover(
     label: str = "cell_type",
 ) -> tuple[Output, Array, Sparse]:
     """`codes` are positions in `names`, which may repeat. Also some cells' rows, and their corrected counts."""
-    data, sections = view.dataset, tissue_sections(view)
-    used, codes = np.unique(np.r_[-1, np.where(sections >= 0, codes, -1)], return_inverse=True)
+    sections = tissue_sections(view)
+    used, codes = np.unique(np.r_[-1, np.where((sections >= 0) & (totals > 0), codes, -1)], return_inverse=True)
     names, codes = [names[code] for code in used[1:]], codes[1:] - 1
-    found = find_spillover(counts, codes, data.positions, sections, genes, seed, context.monitor)
+    found = find_spillover(counts, totals, codes, view.positions, sections, genes, seed, context.monitor)
     # Sources are numbered, so that renaming or merging types leaves the correction as it is.
     sources = [*(f"source_{number}" for number in range(1, len(found.profiles))), BACKGROUND]
     profiles = pd.DataFrame(found.profiles.T, columns=sources)
     profiles.insert(0, "gene", view.genes)
     is_typed = np.isfinite(found.foreign_share)
     doublets = pd.arrays.BooleanArray(found.is_doublet, ~is_typed)
+    removed = np.where(is_typed, row_totals(found.spilled), np.nan)
     output = Output(
-        columns=pd.DataFrame({"foreign_share": found.foreign_share, "doublet": doublets}),
+        columns=pd.DataFrame({"foreign_share": found.foreign_share, SPILLED: removed, "doublet": doublets}),
+        spilled=found.spilled,
         matrices={SOURCES: pd.DataFrame(found.sources, columns=sources, copy=False)},
         tables={"spillover": _pairs(found, np.where(is_typed, codes, -1), names, label), PROFILES: profiles},
         facts={
@@ -96,7 +104,7 @@ def measure_spillover(
         method=METHOD,
         meanings={"spillover": Table({"cell_type": label}, "fit"), PROFILES: OF_FIT},
     )
-    return output, found.rows, CorrectedCounts(found.sample, found.sources[found.rows], found.profiles)[:]
+    return output, found.rows, found.sample - found.spilled[found.rows]
 
 
 def _pairs(found: Spillover, codes: Array, names: list[str], label: str) -> pd.DataFrame:

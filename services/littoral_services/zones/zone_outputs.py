@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.cautions import caution_table
-from littoral.store.corrected import corrected_counts
+from littoral.store.corrected import CorrectedCounts
 from littoral.store.meanings import (
     MODEL,
     OF_FIT,
@@ -32,6 +32,7 @@ from littoral_models.zones.model import Fit, Prediction
 from littoral_models.zones.zone_genes import rows_to_compare, zone_genes
 from littoral_services.shared.amending import counts_table
 from littoral_services.shared.batches import seam_note, strata_of
+from littoral_services.shared.counts import counts_to_analyse
 from littoral_services.zones import zone_text
 from littoral_services.zones.zone_levels import level_column, level_columns, level_table, zone_names
 
@@ -90,7 +91,7 @@ def labelled(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
     tables, charts, method = {"zone_counts": _counts(view, rows)}, list(CHARTS), ""
     if (labels >= 0).any():
         tables |= _gene_tables(view, tissue, fit, labels, seed)
-        method = zone_text.GENES.format(", after correcting spill-over" * (corrected_counts(view) is not None))
+        method = zone_text.GENES
     if (seams := zoning.embedded.seams) and len(seams.borders):
         notes.append(seam_note(len(seams.borders)))
         method += zone_text.SEAMS
@@ -143,8 +144,8 @@ def fitted(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
 def _gene_tables(view: View, tissue: Tissue, fit: Fit, labels: Array, seed: int) -> dict[str, pd.DataFrame]:
     rows, measured, zoning = rows_to_compare(labels, seed), np.flatnonzero(fit.columns >= 0), fit.zoning
     counts = take(zoning.embedded.scaled or tissue.counts, rows)
-    if corrected := corrected_counts(view):
-        counts = replace(corrected, counts=counts, sources=corrected.sources[rows])[:]
+    if not tissue.intensities and isinstance(corrected := counts_to_analyse(view), CorrectedCounts):
+        counts -= take(corrected.spilled, rows)
     batches = [] if tissue.batches is None else [tissue.batches[rows]]
     if seams := zoning.embedded.seams:
         batches.append(seams.batches[rows])

@@ -9,7 +9,7 @@ from littoral_models.zones.methods import method_of
 
 SPARROW = "SPARROW (Zhao et al. 2024)"
 REGRESSION = "a softmax regression on each cell's own expression and its averages over neighbourhoods of several widths"
-GENES = " Each zone's genes were ranked by their standardised difference from the other zones, within sections{}."
+GENES = " Each zone's genes were ranked by their standardised difference from the other zones, within sections."
 SEAMS = " Fields of view across whose borders expression jumped were corrected as batches."
 NOT_SHARED = (
     "The tissue's embedding never saw dissociated cells, so it may misplace those of another platform. "

@@ -13,7 +13,7 @@ from littoral_models.numerics.clustering import nearest_neighbours
 from littoral_models.numerics.training import Schedule
 from littoral_models.simulation.cells import simulate_cells, synthetic_profiles
 
-# The network of models that release 0.1.0 saved.
+# Corrected for depth and platform, as SPARROW's zones train it beside a reference.
 CORRECTED = NetworkSettings(
     hidden=128,
     latent=24,

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial import cKDTree
 
-from littoral.store import corrected as reading
-from tests.benchmarks.spillover_cases import corrected, planted, removed_and_kept
+from littoral_models.cells.spillover import removal
+from littoral_models.numerics import arrays
+from tests.benchmarks.spillover_cases import corrected, kept_in_nests, planted, removed_and_kept
 
 TYPES, GENES = 4, 100
 
@@ -54,10 +56,27 @@ def test_two_cells_segmented_as_one_are_a_doublet(pure):
     assert np.delete(is_doublet, rows).mean() < 0.01
 
 
-def test_wide_panels_are_corrected_as_narrow_ones_are(tissue, monkeypatch):
+def test_a_cell_loses_only_what_its_neighbours_of_other_types_hold(tissue):
+    counts, _, types, positions = tissue
+    positions = positions + 100.0 * (np.arange(len(types)) == 7)[:, None]
+    spilled = corrected(counts, types, positions)[1].spilled.toarray()
+    near = cKDTree(positions).query(positions, 25)[1]
+    assert (spilled <= (counts.toarray()[near] * (types[near] != types[:, None])[..., None]).sum(axis=1)).all()
+    assert (spilled <= counts.toarray()).all() and not (spilled % 1).any()
+    assert not spilled[7].any()
+
+
+def test_a_gene_of_any_lineage_planted_in_a_nest_is_kept(pure):
+    counts, _, types, positions = planted(*pure, cells=2500)
+    nests = kept_in_nests(counts, types, positions)
+    assert len(nests) >= 9 and nests["kept"].min() > 0.75
+
+
+def test_wide_panels_and_large_tissues_are_corrected_as_small_ones_are(tissue, monkeypatch):
     counts, _, types, positions = tissue
     types = np.where(np.arange(len(types)) < 5, -1, types)
-    clean, found = corrected(counts, types, positions)
+    clean = corrected(counts, types, positions)[0]
     assert (clean[:5] != counts[:5]).nnz == 0
-    monkeypatch.setattr(reading, "DENSE_GENES", 10)
-    assert (reading.CorrectedCounts(counts, found.sources, found.profiles)[300:900] != clean[300:900]).nnz < 5
+    monkeypatch.setattr(arrays, "WHOLE_PRODUCT_FOLD", 0)
+    monkeypatch.setattr(removal, "HELD_VALUES", 20_000)
+    assert (corrected(counts, types, positions)[0] != clean).nnz < 5

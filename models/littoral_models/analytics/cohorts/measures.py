@@ -11,6 +11,7 @@ from littoral_models.analytics.cohorts.design import Cohort
 from littoral_models.analytics.neighbourhood.colocalisation import pair_table, stratum_graphs
 from littoral_models.analytics.programmes import state_specific
 from littoral_models.analytics.programmes.inputs import Expression
+from littoral_models.analytics.programmes.spillover import Covariate, less_spillover, modelled
 from littoral_models.analytics.signalling.partners import (
     LEAST_DETECTED,
     Interactions,
@@ -90,12 +91,16 @@ def compare_colocalisation(cohort: Cohort, tissue: Tissue, graph: Sparse, chosen
 def compare_expression(cohort: Cohort, data: Expression, chosen: Array, monitor: Monitor = SILENT) -> Comparison:
     """Pseudobulk counts of the chosen rows, scaled by the median ratio. The effect is a log2 fold change."""
     units = np.where(chosen, cohort.units, -1)
-    sums = data.sums(indicator(units, len(cohort.unit_table)), monitor).toarray().astype(np.float64)
+    members = indicator(units, len(cohort.unit_table))
+    sums = data.sums(members, monitor).toarray().astype(np.float64)
     sums[:, ~data.shared] = 0
     enough = (np.bincount(units + 1, minlength=len(sums) + 1)[1:] >= FEWEST_ROWS) & sums.any(axis=1)
     scaled = np.full(sums.shape, np.nan)
     if enough.any():
-        scaled[enough] = sums[enough] / _size_factors(sums[enough])[:, None]
+        own = sums[enough]
+        if data.spillover:
+            own = _less_spillover(cohort, enough, own, modelled(data.spillover, members[enough], data.totals))
+        scaled[enough] = own / _size_factors(own)[:, None]
     faint = sums[enough].sum(axis=0) < LEAST_MEAN_COUNT * enough.sum()
     per_million = 1e6 * ratio(sums, sums.sum(axis=1, keepdims=True))
     features = pd.DataFrame({"gene": data.genes})
@@ -104,6 +109,13 @@ def compare_expression(cohort: Cohort, data: Expression, chosen: Array, monitor:
     return Comparison(
         _with_skipped(tests, skipped), PatientValues(features, np.where(enough[:, None], per_million, np.nan))
     )
+
+
+def _less_spillover(cohort: Cohort, used: Array, sums: Array, covariate: Covariate) -> Array:
+    groups, depths = cohort.unit_table["group"].to_numpy()[used], sums.sum(axis=1)
+    control, *cases = ((groups == name) / max((groups == name).sum(), 1) for name in (cohort.control, *cohort.cases))
+    contrasts = np.stack([case - control for case in cases]) / depths
+    return less_spillover(sums, depths, np.zeros(len(sums), int), contrasts, [covariate]).clip(0)
 
 
 def compare_state_expression(

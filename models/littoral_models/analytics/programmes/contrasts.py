@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from littoral_models.analytics.mixed_model import MixedModel
 from littoral_models.analytics.programmes.inputs import Expression, typical_depth
+from littoral_models.analytics.programmes.spillover import Surroundings, less_spillover, modelled
 from littoral_models.analytics.strata import crossed
 from littoral_models.analytics.units import Tiling, Units, shared_strata
 from littoral_models.errors import InputError
@@ -29,9 +30,10 @@ class Contrast:
     """Two sides pooled into units, in the strata that hold both. A unit's label is 1 for the region, and else 0."""
 
     model: MixedModel  # its exposure is each unit's total counts
-    counts: Array  # units × genes
+    counts: Array  # units × genes, less whatever difference spill-over could account for
     wilcoxon_z: Array
     detected: Array  # sides × genes
+    raw_rates: Array | None = None  # sides × genes, where spill-over was allowed for
 
     @property
     def sides(self) -> Array:
@@ -71,7 +73,9 @@ class Contrasts:
         versus: Sequence[int],
         seed: int = 0,
         monitor: Monitor = SILENT,
+        surroundings: Surroundings | None = None,
     ) -> None:
+        self._spillover, self._surroundings = data.spillover, surroundings
         self._labels = np.where(data.inside & np.isin(labels, [*regions, *versus]), labels, -1)
         self._strata, self._versus, self._rng = data.strata, versus, np.random.default_rng(seed)
         self._tiling = Tiling(data.positions, data.strata, self._labels >= 0)
@@ -100,7 +104,14 @@ class Contrasts:
         units = units.only(kept)
         counts = indicator(units.codes[self._examples], len(units.strata)) @ self._sums
         counts = counts.toarray() if sparse.issparse(counts) else counts
-        return Contrast(MixedModel(units, exposure[kept]), counts, *self._ranks[region])
+        pair = Contrast(model := MixedModel(units, exposure[kept]), counts, *self._ranks[region])
+        covariates = [modelled(self._spillover, units.members, self._totals)] if self._spillover else []
+        if self._surroundings:
+            covariates.append(self._surroundings.covariate(pair.sides, units.labels, model.exposure))
+        if not covariates:
+            return pair
+        own = less_spillover(counts, model.exposure, units.strata, np.diff(model.side_weights, axis=0), covariates)
+        return replace(pair, counts=own, raw_rates=model.side_weights @ counts)
 
     def _units(self, region: int) -> Units:
         return self._tiling.units(sides_of(self._labels, region, self._versus, self._strata))
@@ -117,7 +128,9 @@ class Contrasts:
             monitor.report("Reading counts", span.start, len(drawn))
             sums += indicator(np.where(self._labels[span] >= 0, self._groups[span], -1), sums.shape[0]) @ block
             totals.append(row_totals(block))
-            sample.append(block[drawn[span] & (totals[-1] > 0)])
+            sample.append(block[chosen := drawn[span] & (totals[-1] > 0)])
+            if data.spillover and data.spillover.removed is not None:  # ranks can take no covariate
+                sample[-1] -= data.spillover.removed[span][chosen]
         self._sums = sums.toarray() if sums.nnz > DENSE_ENOUGH * np.prod(sums.shape) else sums
         self._totals = np.concatenate(totals).astype(np.float64) * data.inside
         self._sample = np.flatnonzero(drawn & (self._totals > 0))

@@ -19,6 +19,15 @@ def typical_depth(totals: Array) -> float:
 
 
 @dataclass(frozen=True)
+class Spillover:
+    """What segmented cells hold of other cells' RNA."""
+
+    shares: Array  # rows × sources: of the row's counts, and zero for its own source
+    profiles: Array  # sources × genes
+    removed: Counts | None = None  # the counts that correction takes away
+
+
+@dataclass(frozen=True)
 class Expression:
     counts: Counts
     genes: Array
@@ -27,6 +36,7 @@ class Expression:
     measured: Array | None = None  # sections × genes; None when every section measured every gene
     inside: Array | bool = True  # whether each row lies under tissue
     finer: Array | None = None  # codes that divide the sections by patient and core
+    spillover: Spillover | None = None  # given only with raw counts
 
     @property
     def strata(self) -> Array:

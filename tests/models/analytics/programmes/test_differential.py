@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from littoral_models.analytics.programmes.differential import Surroundings, differential_expression
+from littoral_models.analytics.programmes.contrasts import Contrasts
+from littoral_models.analytics.programmes.differential import differential_expression
+from littoral_models.analytics.programmes.spillover import Surroundings
 from littoral_models.analytics.units import MOST_UNITS, make_units
 from littoral_models.errors import InputError
 from tests.benchmarks.programmes_cases import (
@@ -75,7 +77,11 @@ def test_a_neighbours_marker_is_flagged_and_the_cells_own_change_is_not():
     rates[focal & left, 1] *= 4
     data = expression(rates, rng, positions)
     sides = np.where(focal, left, -1)
-    assert np.flatnonzero(Surroundings.of(data, sides, focal).spill_over(contrast(data, sides))).tolist() == [0]
+    pair = Contrasts(data, sides, [1], [0], surroundings=Surroundings.of(data, sides, focal)).contrast(1)
+    table = differential_expression(data.genes, pair)
+    assert np.flatnonzero(table["spill_over"]).tolist() == [0]
+    assert table["fdr"][0] > 0.5 and table["fdr"][1] < 1e-4
+    assert compared(data, sides)["fdr"][0] < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(4))
