@@ -1,5 +1,6 @@
 """Which of the user's own columns a report may hold. A page is passed around, and a clinical table should not be."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,21 @@ from littoral.store.dataset import Array
 from littoral.store.supersession import amends
 from littoral.store.view import Step, View
 
-ATTACHING = "add_columns"
+ATTACHING, RENAMING = "add_columns", "rename_labels"
 # Readers write these.
 TECHNICAL = ("section", "original_id", "in_tissue", "control_counts")
 # Labels meet where they share a square this many row spacings wide. Fewer such squares are strays.
 SQUARE, FEWEST_MEETINGS = 2.5, 3
+# Cores that touch look like labels of the tissue, so a column that may tell them apart is taken to. A mistake only
+# leaves a map out. Such a column has one of these names, or labels with a record number or a date.
+OWNER = re.compile(
+    r"(tma|array)?[\W_]?(core|patient|donor|subject|participant|case|specimen|sample|block|record|mrn|accession)"
+    r"[\W_]?(id|name|no|number|code)?",
+    re.IGNORECASE,
+)
+IDENTIFIER = re.compile(r"\d{4}|\d+[./-]\d+[./-]\d+")
+MOST_MIXED = 0.4  # of the squares, which hold two cores
+FEWEST_ROWS = 10  # of an average core. A column with fewer holds the rows' own ids.
 
 
 @dataclass(frozen=True)
@@ -31,7 +42,7 @@ class OwnColumns:
     def of(cls, views: Sequence[View], asked: Sequence[str]) -> "OwnColumns":
         """A column is shown if it is asked for, if it was analysed, or if it labels parts of the tissue."""
         steps = [step for view in views for step in view.steps if step.kind != ATTACHING]
-        named = {*asked, *(text for step in steps for text in _texts([*step.parameters.values()]))}
+        named = {*asked, *(text for step in steps for text in texts([*step.parameters.values()]))}
         named.update(name for step in steps for name in _design_used_by(step))
         is_shown: dict[str, bool] = {}
         for view in views:
@@ -44,6 +55,12 @@ class OwnColumns:
     def hide_notes_of(self, step: Step) -> bool:
         """A join's notes quote the table's keys and values."""
         return step.kind == ATTACHING and not set(self.withheld).isdisjoint(step.stored.added_columns)
+
+
+def patient_columns(views: Sequence[View]) -> set[str]:
+    """`patient`, and any that a comparison was told to take for it."""
+    given = {step.parameters.get("patient") for view in views for step in view.steps}
+    return {name for view in views for name in view.column_names if name in {"patient", *given} - {"section"}}
 
 
 def describes_sections(view: View, column: str) -> bool:
@@ -66,10 +83,10 @@ def _design_used_by(step: Step) -> set[str]:
     return (used | {name for _, name in step.stored.reads if not amends(step.kind)}) & set(DESIGN_COLUMNS)
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts(value: object) -> Iterator[str]:
     if isinstance(value, dict | list | tuple):
         for part in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(part)
+            yield from texts(part)
     elif isinstance(value, str):
         yield value
 
@@ -78,7 +95,7 @@ def _own_columns(view: View) -> Iterator[tuple[Step, str]]:
     for step in view.steps:
         stored = step.stored
         for name in stored.column_names:
-            is_own = step.kind == ATTACHING or (stored.has_dataset and name not in stored.added_columns)
+            is_own = step.kind in (ATTACHING, RENAMING) or (stored.has_dataset and name not in stored.added_columns)
             if is_own and name not in TECHNICAL and view.column_names[name] is stored:
                 yield step, name
 
@@ -96,21 +113,46 @@ class _Tissue:
         codes, labels = pd.factorize(values)
         if len(labels) > (MOST_COLOURS if is_attached else MOST_LABELS):
             return False
+        # A table that was joined by another column describes that column's labels, each as a whole.
+        key = str(step.parameters.get("key", "")).rpartition("=")[2].casefold()
+        if is_attached and any(own.casefold() == key and self._has_groups(own) for own in view.column_names):
+            return False
         # A viewer's selection is one column, whose label borders on rows that have none.
         counts = self.squares >= 0
         if not (is_attached and len(step.stored.added_columns) == 1):
             counts &= codes >= 0
         return _count_mixed(self.squares[counts], codes[counts]) >= FEWEST_MEETINGS
 
+    def _has_groups(self, name: str) -> bool:
+        return bool(self._view.column(name).nunique() * FEWEST_ROWS <= len(self._view.ids))
+
+    def _tells_cores(self, step: Step, name: str, squares: Array) -> bool:
+        if OWNER.fullmatch(name):
+            return self._has_groups(name)
+        if not 0 < step.stored.label_count(name) * FEWEST_ROWS <= len(self._view.ids):
+            return False
+        codes, labels = pd.factorize(self._view.column(name))
+        if 2 * sum(bool(IDENTIFIER.search(str(label))) for label in labels) <= len(labels):
+            return False
+        # An ontology's ids of cell types have such numbers too, but mingle.
+        is_placed = squares >= 0
+        return bool(_count_mixed(squares[is_placed], codes[is_placed]) < MOST_MIXED * (squares.max() + 1))
+
     @cached_property
     def squares(self) -> Array:
-        """Each row's square of one section and patient, or -1."""
+        """Each row's square of one section, patient and core, or -1."""
         view = self._view
         places = np.array(view.positions, float)
         for code in range(len(view.dataset.sections)):
             own = view.section_codes == code
             places[own] = np.floor(places[own] / (SQUARE * row_spacing(places[own])))
         keys = pd.DataFrame(places).assign(section=view.section_codes)
-        if "patient" in view.column_names:
-            keys["patient"] = pd.factorize(view.column("patient"))[0]
-        return np.asarray(keys.groupby(list(keys), sort=False).ngroup().fillna(-1), int)
+        squares = _numbered(keys)
+        owners = {name for step, name in _own_columns(view) if self._tells_cores(step, name, squares)}
+        for name in sorted(owners | patient_columns([view])):
+            keys[name] = pd.factorize(view.column(name))[0]
+        return _numbered(keys) if keys.shape[1] > places.shape[1] + 1 else squares
+
+
+def _numbered(keys: pd.DataFrame) -> Array:
+    return np.asarray(keys.groupby(list(keys), sort=False).ngroup().fillna(-1), int)

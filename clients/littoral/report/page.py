@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import jinja2
@@ -18,6 +19,7 @@ from littoral.plots.colours import MOST_COLOURS, UNKNOWN, Palette, is_numeric
 from littoral.plots.drawing import Drawing, heading, number, percent, shorten
 from littoral.plots.layers import unknown_name
 from littoral.report.genes import MOST_GENES, matching
+from littoral.report.patients import with_numbered_patients
 from littoral.report.study import Study
 from littoral.report.svg import panel_svg
 from littoral.report.tables import in_words, with_code
@@ -65,6 +67,11 @@ def _check_asked(views: Sequence[View], genes: Sequence[str], columns: Sequence[
 
 
 def write_page(views: Sequence[View], path: Path, genes: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+    with TemporaryDirectory() as scratch:
+        _write_page(with_numbered_patients(views, columns, Path(scratch)), path, genes, columns)
+
+
+def _write_page(views: Sequence[View], path: Path, genes: Sequence[str], columns: Sequence[str]) -> None:
     palette = Palette(views)
     origins = dict.fromkeys(view.rows_id for view in views)
     studies = [Study([view for view in views if view.rows_id == origin], palette, genes, columns) for origin in origins]

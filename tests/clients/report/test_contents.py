@@ -51,8 +51,8 @@ def test_a_clinical_table_stays_out_until_a_column_is_asked_for_or_analysed(lab,
     assert held(result) == {"nest-x"}
     assert re.search("leaves out the values of [^.]*record", (tmp_path / "report.html").read_text())
     assert held(result, columns=["age", "patient"]) == {"nest-x", ">1041<", "oe-"}
-    # This analysis also goes by patient, and the page must not claim to leave them out.
-    assert held(lab.measure_composition(result, label="picked", by="histology")) == {"nest-x", "ductal-x", "oe-"}
+    # This analysis also goes by patient, whom the page numbers.
+    assert held(lab.measure_composition(result, label="picked", by="histology")) == {"nest-x", "ductal-x"}
     assert "leaves out the values of stage T/N, record, age." in (tmp_path / "report.html").read_text()
     with pytest.raises(BadInputError, match="Try: 'age'"):
         held(result, columns="agee")
@@ -63,10 +63,34 @@ def test_what_describes_a_core_of_an_array_stays_out_and_what_labels_its_tissue_
     x, y = dataset.positions.T
     rows = dataset.rows.assign(record=np.where(x < 325, "MRN-1", "MRN-2"), layer=np.where(y < 325, "upper", "lower"))
     apart = replace(dataset, rows=rows, positions=np.c_[x + 500 * (x > 325), y])
-    touching = replace(dataset, rows=rows.assign(patient=np.where(x < 325, "Doe-J", "Roe-R")))
-    for name, cores in {"apart": apart, "touching": touching}.items():
+    rows = rows.rename(columns={"record": "diagnosis"})
+    keys = {"patient": ("Doe-J", "Roe-R"), "Core ID": (1, 2), "hospital": ("MRN-00417", "MRN-00981")}
+    touching = {key: replace(dataset, rows=rows.assign(**{key: np.where(x < 325, *ids)})) for key, ids in keys.items()}
+    for name, cores in {"apart": apart, **touching}.items():
         write_report([stored_view(tmp_path / name, dataset=Output(dataset=cores))], path := tmp_path / f"{name}.html")
         assert "From the data: layer" in maps_in(path) and not re.search("MRN-|Doe-J", all_text(path))
+
+
+def test_a_table_joined_by_core_stays_out_though_the_cores_touch(lab, tmp_path):
+    dataset = grid_dataset(["array"], with_images=False)
+    dataset = replace(dataset, rows=dataset.rows.assign(place=np.where(dataset.positions[:, 0] < 325, "a1", "a2")))
+    table = pd.DataFrame({"place": ["a1", "a2"], "surname": ["Doe-J", "Roe-R"]})
+    result = lab.add_columns(lab.upload(dataset), table, key="place")
+    assert "oe-" not in all_text(lab.report(result, tmp_path / "report.html"))
+
+
+@pytest.mark.parametrize("column", ["patient", "owner"])
+def test_patients_are_numbered_wherever_a_page_would_name_them(lab, tmp_path, column):
+    cells = lab.simulate_cells(cells=300, sections=4, zones=2, layout="layers", genes=20, types=3).to_anndata()
+    codes = cells.obs["section"].cat.codes
+    cells.obs[column] = np.array(["Doe-J", "Roe-R", "Poe-E", "Moe-M"])[codes]
+    cells.obs["group"] = np.array(["control", "treated"])[codes % 2]
+    kept = lab.subset(cells, drop={column: "Moe-M"})
+    hubs = lab.find_hubs(lab.rename_labels(kept, {"Poe-E": "Zoe-Z"}), label="true_cell_type", hubs=2)
+    result = lab.compare_composition(hubs, label="true_cell_type", patient=column, control="control")
+    text = all_text(lab.report(result, tmp_path / "report.html"))
+    assert not re.search("oe-[JREMZ]", text) and "Patient #3" in text and "Patients are numbered" in text
+    assert "Zoe-Z" in all_text(lab.report(result, tmp_path / "report.html", columns=[column]))
 
 
 def test_routine_stains_and_the_genes_asked_for_can_be_mapped(tmp_path, monkeypatch):
