@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import littoral.curation
-import littoral.store
+import littoral
 import littoral_models
 import littoral_services
 from littoral import __version__
@@ -29,7 +28,7 @@ REQUEST_BYTES = 1 << 20
 @cache
 def code_version() -> str:
     digest = hashlib.sha256()
-    for package in (littoral.curation, littoral.store, littoral_models, littoral_services):
+    for package in (littoral, littoral_models, littoral_services):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             digest.update(path.read_bytes())
     return f"{__version__}+{digest.hexdigest()[:12]}"
