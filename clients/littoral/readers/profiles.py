@@ -38,11 +38,14 @@ def read_profiles(source: Path | pd.DataFrame) -> Dataset:
     if isinstance(source.index, pd.RangeIndex) and source.shape[1]:
         source = source.set_index(next(iter(source.select_dtypes(exclude="number")), source.columns[0]))
     table = source.select_dtypes("number")
-    if unread := [str(column) for column in source if column not in table]:
+    if unread := [column for column in source if column not in table]:
+        cells = source[unread[0]].dropna()
+        words = cells[pd.to_numeric(cells.astype(object), errors="coerce").isna()].head(1)
+        example = "".join(f", such as {word!r} for {row}" for row, word in words.items())
         raise BadInputError(
             "BAD_PROFILES",
-            f"{name} is neither labelled cells nor a table of mean profiles: {unread[0]!r} holds text. Profiles need "
-            "genes in the first column, and then a column of numbers for each type.",
+            f"{name} is neither labelled cells nor a table of mean profiles: {str(unread[0])!r} holds text{example}. "
+            "Profiles need genes in the first column, and then a column of numbers for each type.",
         )
     table = (table.T if len(table) < table.shape[1] else table).rename(index=str, columns=str)
     table = table.loc[~table.index.isin(["nan", "None"]), table.notna().any()]

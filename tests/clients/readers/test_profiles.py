@@ -24,6 +24,11 @@ def test_a_blank_beside_zeros_is_ambiguous():
         read_profiles(CLEAN.mask(CLEAN.iloc[1, 0] == CLEAN))
 
 
+def test_a_cell_that_is_no_number_is_named():
+    with pytest.raises(BadInputError, match="'B' holds text, such as '#DIV/0!' for CD3"):
+        read_profiles(CLEAN.assign(B=CLEAN["B"].astype(object).mask(CLEAN.index == "CD3", "#DIV/0!")))
+
+
 def test_a_workbook_of_profiles_is_no_sample_sheet(lab, tmp_path):
     from littoral.sources import store_reference
 
