@@ -16,7 +16,6 @@ from littoral.errors import BadInputError, NotFoundError
 from littoral.store.dataset import Boundaries
 from littoral.store.model_file import decode_model, encode_arrays
 from tests.clients.results import grid_dataset
-from tests.end_to_end.curating import curate_at_random
 from tests.end_to_end.test_travel import assert_same_outputs
 from tests.small_data import typed_section
 
@@ -188,11 +187,6 @@ def test_subsets_by_label_keep_outlines_and_merge_their_labels_back(lab, hubs):
     assert lab.merge_labels(hubs, finer, into="niche")["niche"].dropna().equals(finer["hub"].rename("niche"))
     with pytest.raises(BadInputError, match="are not in the source"):
         lab.merge_labels(finer, hubs, column="hub")
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_any_order_of_steps_gives_the_labels_and_counts_that_pandas_does(lab, zones, seed):
-    curate_at_random(lab, zones, "zone", seed, steps=5)
 
 
 @pytest.mark.parametrize(

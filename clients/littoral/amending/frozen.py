@@ -53,7 +53,9 @@ def with_carried_names(model: dict[str, Array], output: Output, parts: Parts) ->
     parts.add_output(output)
     renaming = replace(renaming_of(parts, labelling, _carried(model, NEW)), earlier_suffixes=_carried(model, SUFFIX))
     rename(parts, renaming)
-    output, meaning = with_texts(parts.applied_to(output), renaming.sentence), meaning_of(output, MODEL, MODEL)
+    # Only the model's own outputs: the user's corrections already have their new names.
+    output = with_texts(parts.applied_to(output, output.names), renaming.sentence)
+    meaning = meaning_of(output, MODEL, MODEL)
     if isinstance(meaning, Model) and meaning.count in output.facts:
         fewer = len(renaming.labels) - len(renaming.parts_of)
         output = replace(output, facts=output.facts | {meaning.count: int(output.facts[meaning.count]) - fewer})
