@@ -9,6 +9,7 @@ from scipy import sparse, special
 
 from littoral_models.analytics.cohorts import measures
 from littoral_models.analytics.cohorts.design import make_cohort
+from littoral_models.analytics.mixed_model import MixedModel
 from littoral_models.analytics.neighbourhood.colocalisation import colocalise
 from littoral_models.analytics.neighbourhood.contacts import compare_contacts, find_contacts
 from littoral_models.analytics.neighbourhood.moran import morans_i
@@ -36,6 +37,21 @@ def fields(points, length, columns, rng):
     phases = (points @ rng.normal(0, 1 / length, (2, WAVES * columns))).astype(np.float32)
     waves = np.cos(phases + rng.uniform(0, 2 * np.pi, WAVES * columns).astype(np.float32))
     return waves.reshape(len(points), columns, WAVES).sum(axis=2) * np.sqrt(2 / WAVES)
+
+
+def layered_fields(points, angle, columns, rng):
+    """Fields that reach ten times as far along the layers as across them."""
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    return fields(points @ turn / [1, 10], 3, columns, rng)
+
+
+def between_layers(points, layering, genes, rng):
+    """P-values of each of the genes' fields between the top third of `layering` and the rest: as is, and raised."""
+    sides = (layering > np.quantile(layering, 2 / 3)).astype(int)
+    units, rates = make_units(points, np.zeros(len(points), int), sides), 5 * np.exp(0.4 * genes)
+    sums = units.members @ rng.poisson(np.c_[rates, rates * (1 + 0.3 * sides[:, None])]).astype(np.float32)
+    model = MixedModel(units, units.sizes.astype(float))
+    return model.side_p_values(sums, np.diff(model.side_weights @ sums, axis=0)[0]).reshape(2, -1)
 
 
 def grid(side, sections=1):

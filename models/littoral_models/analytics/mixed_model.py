@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial import cKDTree
 from scipy.special import softmax, stdtr
 
 from littoral_models.analytics.units import Units
@@ -22,6 +22,9 @@ FEWEST_UNITS = 8
 # The field's range in spacings of the units, and its variance as a multiple of the noise of a typical unit.
 RANGES = (0.7, 2.0, 6.0, 18.0)
 VARIANCE_RATIOS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)
+# Where the labels lie in layers, a field may too: these ranges across the layers, and so many times as far along them.
+LAYERED_RANGES, STRETCH = (1.0, 3.0), 8.0
+GRAIN_SPACINGS, LEAST_GRAIN = 5.0, 0.1
 # Counts are noisier where their rate is high, which one noise level cannot express: widen the slope's variance for it.
 VARIANCE_ALLOWANCE = 1.3
 NEGLIGIBLE, TAIL_TOLERANCE = 1e-30, 1e-3
@@ -44,8 +47,8 @@ class Slopes:
 class _Stratum:
     units: Array
     root: Array  # of each unit's weight
-    bases: Array  # ranges × directions × units: the field's eigenvectors, orthogonal to the stratum's mean
-    precisions: Array  # ranges × variance ratios × directions
+    bases: Array  # fields × directions × units: the field's eigenvectors, orthogonal to the stratum's mean
+    precisions: Array  # fields × variance ratios × directions
 
 
 @dataclass(frozen=True)
@@ -59,15 +62,20 @@ class MixedModel:
     def _strata(self) -> list[_Stratum]:
         positive = self.exposure > 0
         root = np.sqrt(self.exposure / self.exposure[positive].mean()) if positive.any() else self.exposure
+        members = [inside for inside in section_rows(np.where(positive, self.units.strata, -1)) if len(inside) > 1]
+        places = [_in_spacings(self.units.centres[inside]) for inside in members]
+        grains = [_grain(places[at], self.units.labels[inside], root[inside]) for at, inside in enumerate(members)]
+        # The strata share one grid of fields.
+        is_layered = bool(members) and np.average(np.abs(grains), weights=list(map(len, members))) > LEAST_GRAIN
         return [
-            _Stratum(inside, root[inside], *_spectra(self.units.centres[inside], root[inside]))
-            for inside in section_rows(np.where(positive, self.units.strata, -1))
-            if len(inside) > 1
+            _Stratum(inside, root[inside], *_spectra(_distances(own, grain if is_layered else None), root[inside]))
+            for inside, own, grain in zip(members, places, grains, strict=True)
         ]
 
     def slopes(self, sums: Array, covariates: Array, monitor: Monitor = SILENT) -> Slopes:
         """Test each feature's rate, `sums / exposure`, on each covariate in turn. Both are units × columns."""
-        shape = (covariates.shape[1], len(RANGES), len(VARIANCE_RATIOS), sums.shape[1])
+        fields = len(self._strata[0].bases) if self._strata else 1
+        shape = (covariates.shape[1], fields, len(VARIANCE_RATIOS), sums.shape[1])
         xy, xx, yy, determinant = np.zeros(shape), np.zeros(shape), np.zeros(shape[1:]), np.zeros(shape[1:])
         ordinary_variance, freedom = np.zeros(shape), np.full(sums.shape[1], -1)
         for stratum in self._strata:
@@ -127,10 +135,35 @@ def _tails(t: Array, weights: Array, freedom: Array) -> Array:
     return np.asarray(np.maximum(sums, NEGLIGIBLE))
 
 
-def _spectra(centres: Array, root: Array) -> tuple[Array, Array]:
+def _in_spacings(centres: Array) -> Array:
+    """As complex numbers."""
     # Units of different labels in one tile nearly coincide, so the nearest neighbour alone understates the spacing.
     step = max(spacing(centres), float(np.sqrt(np.prod(np.ptp(centres, axis=0)) / len(centres))) / 2) or 1.0
-    scaled = np.sqrt(3) * cdist(centres, centres) / step / np.array(RANGES)[:, None, None]
+    return np.asarray(centres @ np.array([1, 1j]) / step)
+
+
+def _grain(places: Array, labels: Array, root: Array) -> complex:
+    """Equation 5. Its angle is twice the direction across which labels change. Its size is 0 for round patches."""
+    first, second = cKDTree(np.c_[places.real, places.imag]).query_pairs(GRAIN_SPACINGS, output_type="ndarray").T
+    turns, weights = np.exp(2j * np.angle(places[first] - places[second])), (root[first] * root[second]) ** 2
+    if not (changes := weights * (labels[first] != labels[second])).any():
+        return 0j
+    return complex(np.average(turns, weights=changes) - np.average(turns, weights=weights))
+
+
+def _distances(places: Array, grain: complex | None) -> Array:
+    """Fields × units × units, in each field's ranges."""
+    apart = places[:, None] - places
+    distances = np.abs(apart) / np.array(RANGES)[:, None, None]
+    if grain is None:
+        return np.asarray(distances)
+    apart = apart * np.exp(-0.5j * np.angle(grain))
+    stretched = np.hypot(apart.real, apart.imag / STRETCH)
+    return np.concatenate([distances, stretched / np.array(LAYERED_RANGES)[:, None, None]])
+
+
+def _spectra(distances: Array, root: Array) -> tuple[Array, Array]:
+    scaled = np.sqrt(3) * distances
     covariances, mean = (1 + scaled) * np.exp(-scaled) * np.outer(root, root), root / np.linalg.norm(root)
     # Project the stratum's mean out, and give it an eigenvalue of -1, so that it comes first and can be dropped.
     along = covariances @ mean

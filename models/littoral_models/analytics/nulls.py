@@ -16,6 +16,7 @@ from littoral_models.numerics.statistics import ratio, skewed_tail
 
 BINS_PER_ROW = 1.5
 RING_GROWTH = 1.35
+SECTORS = 8  # of each half ring: layers resemble themselves much further along than across
 EXACT_OFFSETS = 256  # bins
 VALUES_AT_ONCE = 2_000_000
 CACHED_VALUES = 100_000  # few enough to stay in the cache
@@ -75,9 +76,9 @@ class Statistic:
 
 
 class DistanceClasses:
-    """Sums over the pairs of rows of one section, by ring of distance, without visiting the pairs."""
+    """Sums over the pairs of rows of one section, by distance and direction, without visiting the pairs."""
 
-    def __init__(self, positions: Array, bins_per_row: float = BINS_PER_ROW) -> None:
+    def __init__(self, positions: Array, bins_per_row: float = BINS_PER_ROW, sectors: int = SECTORS) -> None:
         rows = len(positions)
         # A stray row far from the tissue must not coarsen the grid.
         inside = np.clip(positions, *np.quantile(positions, [0.001, 0.999], axis=0, method="nearest"))
@@ -89,10 +90,13 @@ class DistanceClasses:
         exact = [min(int(length) - 1, max(int(length) // 2, EXACT_OFFSETS)) for length in self._grid]
         self._padded = tuple(fft.next_fast_len(int(size), real=True) for size in np.add(self._grid, exact))
         self._binning = indicator(bins[:, 0] * self._grid[1] + bins[:, 1], int(np.prod(self._grid)))
-        across, down = (np.abs(fft.fftfreq(length, 1 / length)) for length in self._padded)
+        across, down = (fft.fftfreq(length, 1 / length) for length in self._padded)
         distance = np.hypot(across[:, None], down).ravel()
         ring = np.where(distance > 0, 1 + np.log(np.maximum(distance, 1)) // np.log(RING_GROWTH), 0).astype(np.intp)
-        self._rings = indicator(ring, ring.max() + 1)
+        sector = np.rint(np.arctan2(across[:, None], down).ravel() * sectors / np.pi).astype(np.intp) % sectors
+        # Pairs over half the tissue apart are few, and would only add noise to the directions.
+        sector *= distance <= max(self._grid) / 2
+        self._rings = indicator(ring * sectors + sector, (ring.max() + 1) * sectors)
         pairs = np.rint(self._all_sums(np.ones((rows, 1)))[0])
         self._occupied = pairs > 0
         self.pairs = pairs[self._occupied]
@@ -151,7 +155,7 @@ def group_statistic(positions: Array | None, codes: Array, groups: int, values: 
     sizes = np.bincount(codes, minlength=groups)
     if np.count_nonzero(sizes) < 2 or not columns:
         return Statistic.none(groups, columns)
-    rings = None if positions is None else DistanceClasses(positions)
+    rings = None if positions is None else DistanceClasses(positions, sectors=1)
     layout = rings.correlogram(centre(members.T.toarray())) if rings else np.empty(0)
     share = (sizes / rows)[:, None]
     squares = rows * share * (1 - share)

@@ -68,3 +68,14 @@ def test_each_test_is_calibrated_and_finds_its_stated_effect(trial):
     """The quick form of the benchmark. At a true 5%, more than 7 of 50 happens once in 300 times."""
     assert trials.rejected(trial, effect=False, simulations=50) <= 7 / 50
     assert trials.rejected(trial, effect=True, simulations=10) >= 0.7
+
+
+@pytest.mark.parametrize("angle", [0, 0.4])
+def test_unrelated_patterns_in_the_same_layers_are_not_called_related(angle):
+    rng, points = np.random.default_rng(0), trials.grid(50)
+    x, y = (trials.layered_fields(points, angle, 60, rng) for _ in range(2))
+    noisy = (each + rng.normal(0, 0.5, each.shape) for each in (x, y))
+    assert 0.02 < (correlation_statistic(points, *noisy).p_greater() < 0.05).mean() < 0.08
+    found = np.array([trials.between_layers(points, x[:, at], y, rng) for at in range(4)])
+    false_positives, power = (found < 0.05).mean(axis=(0, 2))
+    assert false_positives < 0.08 and power > 0.7

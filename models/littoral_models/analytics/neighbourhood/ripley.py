@@ -19,6 +19,7 @@ STEPS = 10
 USUAL_RADII = 10
 MOST_RADII = 100
 PAIRS_AT_ONCE = 1_000_000
+BIN_RADII, MOST_BINS = 7, 2000  # a bin holds about ten rows, so that few are empty by chance
 LEVEL = 0.05
 DRAWS = 20_000
 
@@ -55,7 +56,7 @@ def cross_k(
     weight, sections = 0.0, set()
     for rows in tissue.by_stratum(chosen):
         points, source, target = tissue.points[rows], sources[rows].astype(float), targets[rows].astype(float)
-        area = np.ptp(points, axis=0).prod()
+        area = _area(points, radius)
         if len(rows) < FEWEST_ROWS or not (area and source.any() and target.any()):
             continue
         step = int(max(1, PAIRS_AT_ONCE / max(distances[-1] / radius, 1) ** 2))
@@ -80,6 +81,13 @@ def cross_k(
         curve[name] = np.sqrt(np.maximum(values, 0) / np.pi) - distances
     curve["p_value"] = p_values
     return CrossK(curve, None if np.isnan(p_values).all() else float(np.nanmin(p_values)), len(sections), radius)
+
+
+def _area(points: Array, radius: float) -> float:
+    """That of the bounding rectangle, less the bins with no row: holes, and what lies outside the outline."""
+    sides = np.ptp(points, axis=0)
+    bins = np.clip(sides // (BIN_RADII * radius), 1, MOST_BINS).astype(int)
+    return float(sides.prod() * (np.histogram2d(points[:, 0], points[:, 1], bins)[0] > 0).mean())
 
 
 def _targets_near(points: Array, targets: Array, distances: Array, step: int, monitor: Monitor) -> Array:

@@ -164,3 +164,12 @@ def test_a_profile_follows_a_planted_slope_and_skips_a_section_without_sources()
     middle = distance_profiles(tissue, apart, values, ["gene"], furthest=40).query("10 <= distance <= 30")
     assert np.allclose(middle["mean_level"], 102 - 2 * middle["distance"]) and np.allclose(middle["sd"], 8**0.5)
     assert len(middle) == 21 and (middle["sections"] == 2).all()
+
+
+def test_cross_k_of_unrelated_cells_is_near_zero_in_an_irregular_outline():
+    rng = np.random.default_rng(0)
+    points = scatter(20_000, rng)
+    points = points[np.abs(points[:, 0] - points[:, 1]) < 0.2 * points.max()]
+    tissue = cells_of(rng.integers(0, 2, len(points)), points)
+    curve = cross_k(tissue, tissue.types == 0, tissue.types == 1, tissue.analysed).curve
+    assert (curve["h"] / curve["distance"]).abs().max() < 0.1
