@@ -15,8 +15,10 @@ from littoral.contracts import KEPT_TABLES, FieldSpec, JobSpec
 from littoral.errors import BadInputError, DamagedError, NotFoundError
 from littoral.readers import MARKER_KINDS, MarkerTable
 from littoral.result import Result
+from littoral.run_record import RESULT_FILE, read_record
 from littoral.store.dataset import Dataset
 from littoral.transport.transfer import Transfers
+from littoral.v1.jobs import JOBS
 from littoral.v1.options_pb2 import Reference
 
 if TYPE_CHECKING:
@@ -42,6 +44,8 @@ class Requests:
         order = {"": 0, "data": 2} | dict.fromkeys(MARKER_KINDS, 3)
         for field in sorted(job.fields, key=lambda field: order.get(field.reads, 1)):
             given = arguments.get(field.name)
+            if field.reads in ("data", *MARKER_KINDS):
+                require_unedited(job, given, is_markers=field.reads != "data")
             if given is not None and field.reads in MARKER_KINDS and not sources.stored_id(given):
                 given = sources.store(self._transfers, field.reads, given, genes=self._genes(job, request)).id
             if given is None and field.reads in KEPT_TABLES and not field.repeated:
@@ -95,6 +99,25 @@ class Requests:
             return converters[field.type](given)
         except (TypeError, ValueError, KeyError, AttributeError):
             raise _bad_option(field, given) from None
+
+
+def require_unedited(job: JobSpec, source: Any, is_markers: bool = False) -> None:
+    """An --out folder stands for the result as it was computed, so a correction to its CSV would be lost."""
+    # `add_columns` is how a correction is read.
+    if job.name == "add_columns" or not isinstance(source, str | os.PathLike):
+        return
+    if not (record := read_record(Path(source).expanduser())):
+        return
+    writers = (each for each in JOBS.values() if each.command == record.command)
+    main = (each.rows_file or each.command.replace("-", "_") for each in writers)
+    for name in (f"{stem}.csv" for stem in (["markers"] if is_markers else main)):
+        if name in record.checksums and (record.folder / name).exists() and not record.is_unchanged(name):
+            remedy = "give the file itself" if is_markers else "pass it to add_columns"
+            raise BadInputError(
+                "EDITED_OUTPUT",
+                f"{record.folder / name} has changed, and the folder stands for the result as it was computed. To use "
+                f"the changes, {remedy}. To go on without them, give {record.folder / RESULT_FILE}.",
+            )
 
 
 def _listed(labels: Any) -> list[Any]:

@@ -181,7 +181,11 @@ def _stored_result(transfers: Transfers, record: RunRecord) -> Artifact | None:
     """The folder's result, if this store holds it whole and result.h5ad still says the same."""
     tables = [name for name in record.checksums if name.endswith(".csv") and (record.folder / name).exists()]
     if changed := [name for name in tables if not record.is_unchanged(name)]:
-        log.warning("Changes to %s are not read. To change a result, edit its %s.", ", ".join(changed), RESULT_FILE)
+        log.warning(
+            "Changes to %s are not read. To use them, give the file to add-columns, or edit %s.",
+            ", ".join(changed),
+            RESULT_FILE,
+        )
     if not _is_edited(record):
         with suppress(NotFoundError, DamagedError):
             return transfers.describe(record.result, verify=True)

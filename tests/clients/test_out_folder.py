@@ -72,6 +72,7 @@ def test_an_edited_output_is_neither_replaced_nor_removed(cli, tmp_path):
     (tmp_path / "out/hubs.csv").write_text("corrected")
     assert "hubs.csv" in cli.refused(*HUBS, "a.h5ad", "--out=out")
     assert "hubs.csv are not read" in cli("describe", "out").stderr
+    assert "hubs.csv has changed" in cli.refused("measure-composition", "out", "--out=next")
 
 
 def test_a_table_that_was_not_foreseen_gives_way(tmp_path):

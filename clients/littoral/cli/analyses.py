@@ -70,6 +70,7 @@ def command_for(job: JobSpec) -> click.Command:
     def run(lab: Lab, out: str, report: bool, dry_run: bool, **options: Any) -> tuple[object, str]:
         from littoral.cli.out_folder import OutFolder
         from littoral.input_files import holds_data
+        from littoral.inputs import require_unedited
         from littoral.readers import ReadOptions, read_dataset
         from littoral.sources import path_of
 
@@ -86,6 +87,7 @@ def command_for(job: JobSpec) -> click.Command:
             if path_of(given) == folder.path and holds_data(folder.path):
                 # The result beside the data is the one that this run replaces.
                 given, reading = read_dataset(given, ReadOptions(**reading)), {}
+            require_unedited(job, given)
             arguments[source.name] = lab.upload(given, **reading)
         if dry_run:
             return lab.check(job.name, **arguments), "The inputs are in order."
