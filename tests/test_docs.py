@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -11,8 +12,8 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-RELEASED = "2db4385"  # the latest release
-# The changelog's upgrade steps since then, as they apply to its examples.
+UNRELEASED = "## Unreleased"
+# The changelog's upgrade steps since the latest release, as they apply to its examples.
 UPGRADE_STEPS = {"rename_cell_types": "rename_labels"}
 # The tutorials have tests of their own, which also check their findings.
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and not page.name.startswith("tutorial")]
@@ -27,8 +28,16 @@ def git(*arguments):
     return subprocess.run(["git", *arguments], cwd=ROOT, capture_output=True, text=True)
 
 
+@cache
+def latest_release():
+    """The commit before the changelog's next section was opened."""
+    if UNRELEASED not in (ROOT / "CHANGELOG.md").read_text():
+        return "HEAD"
+    return git("log", "-1", "--format=%P", f"-S{UNRELEASED}", "--", "CHANGELOG.md").stdout.strip() or "unknown"
+
+
 def released_pages():
-    found = git("grep", "-lE", "^```(python|sh)$", RELEASED, "--", "README.md", "docs").stdout
+    found = git("grep", "-lE", "^```(python|sh)$", latest_release(), "--", "README.md", "docs").stdout
     # Without the release's history, the one test then fails.
     return [line.partition(":")[2] for line in found.splitlines()] or ["README.md"]
 
@@ -36,7 +45,7 @@ def released_pages():
 @pytest.mark.versions
 @pytest.mark.parametrize("page", released_pages())
 def test_the_examples_of_the_latest_release_still_run(page, tmp_path):
-    text = git("show", f"{RELEASED}:{page}").stdout
+    text = git("show", f"{latest_release()}:{page}").stdout
     assert BLOCK.search(text)
     for old, new in UPGRADE_STEPS.items():
         assert old in (ROOT / "CHANGELOG.md").read_text()
