@@ -12,6 +12,7 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+STAND_IN = re.compile(r"^```python simulated\n(.*?)^```", re.MULTILINE | re.DOTALL)
 UNRELEASED = "## Unreleased"
 # The changelog's upgrade steps since the latest release, as they apply to its examples.
 UPGRADE_STEPS = {"rename_cell_types": "rename_labels"}
@@ -50,7 +51,9 @@ def test_the_examples_of_the_latest_release_still_run(page, tmp_path):
     for old, new in UPGRADE_STEPS.items():
         assert old in (ROOT / "CHANGELOG.md").read_text()
         text = text.replace(old, new)
-    run_examples(text, tmp_path)
+    # A tutorial's stand-in for the user's files comes last on its page.
+    stand_ins = "".join(f"```python\n{code}```\n" for code in STAND_IN.findall(text))
+    run_examples(stand_ins + text, tmp_path)
 
 
 def run_examples(text, tmp_path):

@@ -48,8 +48,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 def _option(field: dataclasses.Field[Any]) -> click.Option:
     settings, text = SETTINGS.get(field.name, {}), field.metadata["help"]
-    if field.default is True:
-        return click.Option([f"{flag(field.name)}/--no-{field.name}"], default=True, help=text)
+    if isinstance(field.default, bool):
+        return click.Option([f"{flag(field.name)}/--no-{field.name}"], default=field.default, help=text)
     return click.Option([flag(field.name)], help=text + " May be repeated." * ("multiple" in settings), **settings)
 
 
