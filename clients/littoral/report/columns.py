@@ -41,7 +41,7 @@ class OwnColumns:
     @classmethod
     def of(cls, views: Sequence[View], asked: Sequence[str]) -> "OwnColumns":
         """A column is shown if it is asked for, if it was analysed, or if it labels parts of the tissue."""
-        steps = [step for view in views for step in view.steps if step.kind != ATTACHING]
+        steps = [step for view in views for step in view.steps if step.kind not in (ATTACHING, RENAMING)]
         named = {*asked, *(text for step in steps for text in texts([*step.parameters.values()]))}
         named.update(name for step in steps for name in _design_used_by(step))
         is_shown: dict[str, bool] = {}

@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from littoral.amending.parts import Parts
 from littoral.amending.renaming import rename, renaming_of
 from littoral.curation import as_text
-from littoral.report.columns import RENAMING, patient_columns, texts
+from littoral.report.columns import RENAMING, OwnColumns, describes_sections, patient_columns, texts
 from littoral.store.output import Amendment, Output
 from littoral.store.stored import Stored
 from littoral.store.supersession import amends
@@ -63,6 +63,15 @@ def _renamed(view: View, column: str, numbers: Mapping[str, str], folder: Path) 
     amendment = Amendment(frozenset(parts.dropped), rewording=rewording, keeps_facts=True)
     write_store(folder, replace(parts.applied_to(Output()), amendment=amendment), pd.RangeIndex(len(view.ids)))
     return View([*view.history, Step(NUMBERING + column, RENAMING, {}, "", Stored(folder))])
+
+
+def without_old_names(view: View, step: Step, columns: OwnColumns) -> Step:
+    """A clinical column may have been renamed just to hide its values."""
+    for _, name in step.stored.reads if step.kind == RENAMING else ():
+        if name in columns.withheld or (name in columns.shown and describes_sections(view, name)):
+            names = cast("dict[str, str]", step.parameters.get("names", {}))
+            return _without_ids(step, dict.fromkeys(names.keys() - {"", *names.values()}, WITHHELD))
+    return step
 
 
 def _without_ids(step: Step, numbers: Mapping[str, str]) -> Step:

@@ -16,7 +16,7 @@ from littoral.report.blobs import Blobs
 from littoral.report.columns import OwnColumns, describes_sections
 from littoral.report.genes import leading_genes, matching
 from littoral.report.maps import Maps
-from littoral.report.patients import NUMBERING
+from littoral.report.patients import NUMBERING, without_old_names
 from littoral.report.tables import Table, Tables
 from littoral.report.titles import CURATION, STEP_TITLES, TABLE_TITLES
 from littoral.report.verdict import Verdict, in_a_sentence
@@ -59,9 +59,10 @@ class Study:
             for step in (step for step in view.steps if not step.id.startswith(NUMBERING)):
                 if step.id not in seen or step.stored.names > seen[step.id][1].stored.names:
                     seen[step.id] = view, step
+        self.columns = OwnColumns.of(views if self.dataset else (), columns)
+        seen = {key: (view, without_old_names(view, step, self.columns)) for key, (view, step) in seen.items()}
         self.steps = [step for _, step in seen.values()]
         self.is_subset = any(step.kind == SUBSET for step in self.steps)
-        self.columns = OwnColumns.of(views if self.dataset else (), columns)
         self.numbered = [step.id.removeprefix(NUMBERING) for step in fullest.steps if step.id.startswith(NUMBERING)]
         judged = caution_tables(self.steps)
         if self.dataset:

@@ -54,6 +54,8 @@ def test_a_clinical_table_stays_out_until_a_column_is_asked_for_or_analysed(lab,
     # This analysis also goes by patient, whom the page numbers.
     assert held(lab.measure_composition(result, label="picked", by="histology")) == {"nest-x", "ductal-x"}
     assert "leaves out the values of stage T/N, record, age." in (tmp_path / "report.html").read_text()
+    coded = lab.rename_labels(result, {"MRN-1": "first", "MRN-2": "second"}, column="record")
+    assert held(coded) == {"nest-x"}
     with pytest.raises(BadInputError, match="Try: 'age'"):
         held(result, columns="agee")
 
