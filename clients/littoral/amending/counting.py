@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 
 from littoral.amending.parts import Parts
-from littoral.store.meanings import SECTION, Rule, Table
+from littoral.store.meanings import DENSITIES, SECTION, Rule, Table
 from littoral.store.supersession import Name
+
+AREA, DENSITY = DENSITIES
+COUNTED = ("count", "fraction")
 
 
 def counted_from(meaning: Table) -> set[str]:
@@ -32,10 +35,29 @@ def _counted(parts: Parts, old: pd.DataFrame, meaning: Table) -> pd.DataFrame:
     groups = rows.groupby(keys, observed=not any(rule.how == "count" and rule.equals == 0 for rule in rules.values()))
     counts = groups.size()
     fractions = (counts / counts.groupby(level=0, observed=True).transform("sum")).fillna(0)
-    figures = {name: counts if rule.how == "count" else fractions for name, rule in rules.items()}
+    figures = {
+        name: counts if rule.how == "count" else fractions for name, rule in rules.items() if rule.how in COUNTED
+    }
     table = pd.DataFrame(figures | {name: groups[name].mean() for name in averaged}).reset_index()
     texts = [key for key in keys if not isinstance(old[key].dtype, pd.CategoricalDtype)]
-    return table.astype(dict.fromkeys(texts, object)).reindex(columns=old.columns)
+    table = table.astype(dict.fromkeys(texts, object))
+    return table.assign(**_densities(old, table, meaning)).reindex(columns=old.columns)
+
+
+def _densities(old: pd.DataFrame, new: pd.DataFrame, meaning: Table) -> dict[str, pd.Series]:
+    """See `meanings.densities`. `old` has the new labels already."""
+    if AREA not in old or AREA not in meaning.rules:
+        return {}
+    count = next(name for name, rule in meaning.rules.items() if rule.how == "count")
+    keys = list(shared := meaning.rules[AREA].of) or list(meaning.label_columns)
+    old, new = (each.astype(dict.fromkeys(keys, str)) for each in (old, new))
+    cells = old.get(DENSITY, np.nan) * old[AREA]
+    before = (
+        old.assign(cells_=cells).groupby(keys).agg({count: "sum", AREA: "first" if shared else "sum", "cells_": "sum"})
+    )
+    before = new[keys].join(before, on=keys)
+    area = before[AREA].where(before[count] == new.groupby(keys)[count].transform("sum"))
+    return {AREA: area, DENSITY: before["cells_"] * new[count] / before[count] / area}
 
 
 def _with_averages(parts: Parts, table: pd.DataFrame, meaning: Table) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from littoral.amending.parts import Parts, name_of
 from littoral.amending.pooling import pooled_columns, pooled_rows, pools, spare_last
 from littoral.curation import as_text
 from littoral.store.meanings import STATES, UNASSIGNED, UNKNOWN, Detail, Labelling, Matrix, Meaning, Table
+from littoral.store.output import beside
 from littoral.store.placeholders import OPEN, is_template, mention, mentioned, plain, rewritten
 from littoral.store.supersession import Name
 from littoral.store.templates import mapped, texts_in
@@ -200,7 +201,7 @@ def _table(
 ) -> pd.DataFrame | None:
     """None if it cannot be carried."""
     if meaning.headings and meaning.headings.of == renaming.labelling:
-        return _wide_table(parts, table, meaning.headings, renaming, sizes)
+        return _wide_table(parts, table, meaning, renaming, sizes)
     own = [name for name, labelling in meaning.label_columns.items() if labelling == renaming.labelling]
     apart = [name for name, rule in meaning.rules.items() if rule.how == "parts"]
     others = [name for name in meaning.templates if name in table and name not in (*own, *apart)]
@@ -225,14 +226,13 @@ def _table(
 
 
 def _wide_table(
-    parts: Parts, table: pd.DataFrame, headings: Matrix, renaming: Renaming, sizes: pd.Series
+    parts: Parts, table: pd.DataFrame, meaning: Table, renaming: Renaming, sizes: pd.Series
 ) -> pd.DataFrame | None:
+    headings, fixed = meaning.headings, max(1, len(meaning.columns))
+    assert headings is not None
     if headings.pool and len(headings.pool.of) == 2 and ("table", headings.pool.of[1]) in parts:
         weighing = parts["table", headings.pool.of[1]]
         sizes = sizes * weighing.set_index(weighing.columns[0])[headings.pool.of[0]].reindex(sizes.index).fillna(1)
-    if (wide := _matrix(table.iloc[:, 1:], headings, renaming, sizes)) is None:
+    if (wide := _matrix(table.iloc[:, fixed:], headings, renaming, sizes)) is None:
         return None
-    key = table.columns[0]
-    while key in wide:
-        key += "_"
-    return pd.concat([table.iloc[:, 0].rename(key), wide], axis=1)
+    return beside(table.iloc[:, :fixed], wide)

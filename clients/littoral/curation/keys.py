@@ -113,7 +113,7 @@ class KeyFinder:
         others = [name for name in distinct if name not in numbering and self._share_of_ids(name) > 0.5]
         named = list(filter(self._names_rows, others))
         if sample := self._sample_key():
-            return [sample, *map(Key, named)]
+            return [sample, *(Key(name) for name in named if name != sample.column)]
         if named:
             return list(map(Key, named))
         fitting = whole or [name for name in numbering if not self._counts_rows(name)]
@@ -210,7 +210,7 @@ class KeyFinder:
         """The finest of section, patient, group and batch that has one row for each."""
         rows = self.table.drop(columns=ROW_NAMES, errors="ignore")
         for target in self._samples:
-            column = self.sections if target == "section" else find_column(rows.columns, [target])
+            column = self.sections if target == "section" else find_column(rows.columns, [target, f"{target}_id"])
             if column in rows and rows.drop_duplicates()[column].dropna().is_unique:
                 return Key(str(column), target)
         return None

@@ -12,7 +12,7 @@ FORMATS = {
     "parquet": "the same in Parquet",
     "loupe": "categories for Loupe Browser",
     "xenium_explorer": "cell groups for Xenium Explorer",
-    "geojson": "outlines of zones, hubs or regions, for QuPath",
+    "geojson": "outlines of zones, hubs, regions or structures, for QuPath",
 }
 
 

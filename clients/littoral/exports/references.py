@@ -15,6 +15,8 @@ REFERENCES = {
     "Cliff and Ord 1981": "Cliff AD, Ord JK (1981). Spatial Processes: Models and Applications. London: Pion.",
     "Clifford et al. 1989": "Clifford P, Richardson S, Hémon D (1989). Assessing the significance of the correlation "
     "between two spatial processes. Biometrics 45:123–134. doi:10.2307/2532039",
+    "Cox 1972": "Cox DR (1972). Regression models and life-tables. Journal of the Royal Statistical Society B "
+    "34:187–220.",
     "Cutler and Breiman 1994": "Cutler A, Breiman L (1994). Archetypal analysis. Technometrics 36:338–347.",
     "Danaher et al. 2022": "Danaher P, et al. (2022). Advances in mixed cell deconvolution enable quantification of "
     "cell types in spatial transcriptomic data. Nature Communications 13:385. doi:10.1038/s41467-022-28020-5",
@@ -35,6 +37,8 @@ REFERENCES = {
     "Association 84:502–516.",
     "He et al. 2024": "He S, Jin Y, Nazaret A, et al. (2024). Starfysh integrates spatial transcriptomic and "
     "histologic data to reveal heterogeneous tumor–immune hubs. Nature Biotechnology. doi:10.1038/s41587-024-02173-8",
+    "Kaplan and Meier 1958": "Kaplan EL, Meier P (1958). Nonparametric estimation from incomplete observations. "
+    "Journal of the American Statistical Association 53:457–481.",
     "Levine et al. 2015": "Levine JH, Simonds EF, Bendall SC, et al. (2015). Data-driven phenotypic dissection of AML "
     "reveals progenitor-like cells that correlate with prognosis. Cell 162:184–197. doi:10.1016/j.cell.2015.05.047",
     "Mao et al. 2015": "Mao Q, Yang L, Wang L, Goodison S, Sun Y (2015). SimplePPT: a simple principal tree "

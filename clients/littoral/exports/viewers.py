@@ -15,13 +15,14 @@ from littoral.exports.provenance import STATUS
 from littoral.exports.spreadsheet import write_csv
 from littoral.plots.colours import Palette, channels
 from littoral.plots.layers import largest_part
+from littoral.plots.outlines import shapes_of, stored_outlines
 from littoral.plots.tissue import outlines
 from littoral.store.dataset import Array
 from littoral.store.pixels import pixel_affine, transformed
 from littoral.store.view import View
 
 # Where a file takes one labelling, it gets the newest of these.
-AREAS = ("zone", "hub", "tumour_region", "annotation")
+AREAS = ("zone", "hub", "tumour_region", "annotation", "structure")
 MOST_OWN_LABELS = 500
 IMAGED_IN_MICRONS = ("merscope", "codex", "table", "spatial_feature_experiment")
 log = logging.getLogger(__name__)
@@ -59,28 +60,46 @@ def _write_labels(view: View, labels: pd.DataFrame, id_heading: str, rows: Array
 
 
 def _write_outlines(view: View, labels: pd.Series, palette: Palette, rows: Array, file: Path) -> None:
-    positions = _in_pixels(view, rows)
-    features = []
-    for code, shape in outlines(positions, labels.cat.codes.to_numpy()[rows]).items():
-        name = str(labels.cat.categories[code])
-        classification = {"name": name, "color": channels(palette.mapping(labels.cat.categories)[name])}
+    import shapely
+
+    section, colours, features = view.section_codes[rows[0]], palette.mapping(labels.cat.categories), []
+    to_pixels, measures = _to_pixels(view, section), _measures(view, str(labels.name))
+    if (stored := stored_outlines(view, str(labels.name))) is not None:
+        own = shapes_of(stored, view.dataset.sections[section].name)
+        shapes = {name: shapely.transform(shape, to_pixels) for name, shape in own.items()}
+    else:
+        traced = outlines(to_pixels(view.positions[rows]), labels.cat.codes.to_numpy()[rows])
+        shapes = {str(labels.cat.categories[code]): shape for code, shape in traced.items()}
+    for name, shape in shapes.items():
+        classification = {"name": name, "color": channels(colours[name])}
         properties = {"objectType": "annotation", "name": name, "classification": classification}
+        properties |= {"measurements": measures[name]} if name in measures else {}
         features.append({"type": "Feature", "geometry": shape.__geo_interface__, "properties": properties})
     file.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
-def _in_pixels(view: View, rows: Array) -> Array:
+def _measures(view: View, labelling: str) -> dict[str, dict[str, float]]:
+    """The numbers that QuPath shows beside each structure."""
+    if labelling != "structure" or "structures" not in view.table_names:
+        return {}
+    table = view.table("structures")
+    numbers = table.select_dtypes("number").drop(columns=["x", "y", "patient", "group"], errors="ignore")
+    rows = zip(table.iloc[:, 0], numbers.astype(float).to_dict("records"), strict=True)
+    return {name: {key: value for key, value in row.items() if np.isfinite(value)} for name, row in rows}
+
+
+def _to_pixels(view: View, code: int) -> Callable[[Array], Array]:
     """QuPath counts in the image's pixels. Positions are that already, unless they are in µm."""
-    section, platform = view.dataset.sections[view.section_codes[rows[0]]], view.dataset.platform
+    section, platform = view.dataset.sections[code], view.dataset.platform
     if (affine := pixel_affine(section, platform)) is not None:
-        return transformed(view.positions[rows], affine)
+        return lambda points: transformed(points, affine)
     unit = "µm" if section.microns_per_unit == 1 else "mm"
     problem = f"The positions of {section.name} are in {unit}, and its files do not give the image's pixel size."
     remedy = f"Read the data with --image-scale, the image's pixels in one {unit}"
     if platform in IMAGED_IN_MICRONS or unit == "mm":
         raise BadInputError("UNKNOWN_PIXELS", f"{problem} {remedy}; 1 keeps the outlines in {unit}.")
     log.warning("%s The outlines stay in µm. %s, to get pixels.", problem, remedy)
-    return np.asarray(view.positions[rows])
+    return np.asarray
 
 
 def _labellings(view: View) -> pd.DataFrame:
@@ -103,7 +122,8 @@ def _chosen(labellings: pd.DataFrame, preferred: tuple[str, ...], label: str | N
     if label and label not in labellings:
         raise BadInputError("UNKNOWN_NAME", f"No labelling is named {label!r}. There are: {', '.join(labellings)}.")
     first = label or ([name for name in labellings if name in preferred] or list(labellings))[-1]
-    others = [name for name in labellings if not name.endswith("runner_up") and not name.startswith("zone_level_")]
+    aside = ("zone_level_", "nearest_structure")
+    others = [name for name in labellings if not name.endswith("runner_up") and not name.startswith(aside)]
     return [first, *(name for name in others if not label and name != first)]
 
 

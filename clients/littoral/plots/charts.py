@@ -20,6 +20,7 @@ KINDS: dict[str, Callable[[ChartData], Drawing]] = {
     "bars": series.bars,
     "stacked": series.stacked,
     "lines": series.lines,
+    "survival": series.survival,
     "intervals": series.intervals,
     "scatter": scatters.scatter,
     "tree": scatters.tree,

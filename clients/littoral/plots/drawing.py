@@ -138,11 +138,16 @@ def shorten(text: str) -> str:
 def heading(name: str) -> str:
     """A column's name as words."""
     words = [WORDS.get(word, word) for word in name.split("_")]
-    text = " ".join(words).replace("p value", "p-value").replace("wilcoxon z", "Wilcoxon z")
+    text = (
+        " ".join(words)
+        .replace("per (mm²)", "per mm²")
+        .replace("p value", "p-value")
+        .replace("wilcoxon z", "Wilcoxon z")
+    )
     return text[:1].upper() + text[1:] if text[:2].islower() and text[1:2].isalpha() else text
 
 
-WORDS = {"um": "(µm)", "um2": "(µm²)", "id": "ID", "jsd": "JSD"} | {
+WORDS = {"um": "(µm)", "um2": "(µm²)", "mm2": "(mm²)", "id": "ID", "jsd": "JSD"} | {
     word: word.upper() for word in ("fdr", "umap", "nes", "mic", "tcr", "cnv", "rna", "auroc", "rmse", "ari")
 }
 

@@ -13,6 +13,7 @@ from littoral.exports.provenance import STATUS
 from littoral.plots.colours import LEAST_SHARE, MOST_COLOURS, Palette, Scale, as_labels, as_numbers, is_numeric
 from littoral.plots.drawing import heading
 from littoral.plots.expression import GeneValues
+from littoral.plots.outlines import stored_outlines
 from littoral.plots.zone_levels import kin_in, levels_of, unstable_in
 from littoral.store.cautions import ABSENT, Caution, Rank
 from littoral.store.dataset import Array
@@ -35,6 +36,7 @@ class Layer:
     label_cautions: dict[str, Caution] = field(default_factory=dict)
     kin: dict[str, str] = field(default_factory=dict)  # of nested labels: what each holds, and what it lies in
     colours: Array | None = None  # red, green and blue from 0 to 1, in which `values` are then places
+    outlines: pd.DataFrame | None = None  # the vertices that its analysis stored
 
     @cached_property
     def scale(self) -> Scale:
@@ -143,10 +145,10 @@ class Layers:
     def labelling(self, name: str) -> Layer:
         """A column as labels, even if they are numbers; or one label alone."""
         if name in self.view.column_names:
-            values = self.view.column(name)
-            if (count := values.nunique()) > MOST_COLOURS:
+            values, outlines = self.view.column(name), stored_outlines(self.view, name)
+            if (count := values.nunique()) > MOST_COLOURS and outlines is None:
                 raise BadInputError("BAD_OPTION", f"{name} has {count:,} different values, too many for a labelling.")
-            return self.of_values(heading(name), pd.Series(as_labels(values)), name)
+            return replace(self.of_values(heading(name), pd.Series(as_labels(values)), name), outlines=outlines)
         if name == "dominant_state" and "proportions" in self.view.matrix_names:
             return self.most_abundant()
         column, label = self.find_label(name)

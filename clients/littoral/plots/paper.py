@@ -20,7 +20,7 @@ from littoral.plots.paper_marks import STYLE, drawing_figure
 from littoral.plots.summaries import summarise
 from littoral.plots.viewports import chosen_sections, viewports_of
 from littoral.store.cautions import audit_verdicts, caution_tables, cautions_in
-from littoral.store.output import Chart
+from littoral.store.output import OUTLINES, Chart
 from littoral.store.view import View
 
 MOST_POINTS, MOST_NAMES = 200_000, 200
@@ -56,6 +56,8 @@ def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figur
             names = [chart.value or chart.group or "section"]
         elif chart and chart.kind in MAPS:
             names = [chart.source]
+            if chart.source.startswith("structure") and f"structure{OUTLINES}" in view.table_names:
+                options = replace(options, outline=options.outline or "structure")
             options = replace(options, shape=options.shape or "tiles") if chart.kind == "voronoi" else options
         elif chart:
             return drawing_figure(title, _chart(view, chart, layers.palette, options), options.letters)
@@ -117,7 +119,8 @@ def _map(layers: Layers, shown: Sequence[Layer], title: str, options: PlotOption
         return layer if layer.legend is None else replace(layer, legend=layers.palette.mapping(layer.legend))
 
     shown, outlined = [recoloured(layer) for layer in shown], outlined and recoloured(outlined)
-    if outlined and len(outlined.legend or ()) == 1 and not isinstance(options.palette, Mapping):
+    is_plain = outlined and (len(outlined.legend or ()) == 1 or outlined.outlines is not None)
+    if outlined and is_plain and not isinstance(options.palette, Mapping):
         outlined = replace(outlined, legend=dict.fromkeys(outlined.legend or (), INK))
     highlighted = layers.rows_labelled(listed(options.highlight), shown) if options.highlight else None
     stops = _colours(options.palette, 0) if is_gradient and options.palette else None

@@ -19,6 +19,7 @@ from littoral.plots.colours import FADED, INK, MISSING, Scale
 from littoral.plots.drawing import number, panel_letter, round_step, shorten, text_length
 from littoral.plots.layers import Layer
 from littoral.plots.options import PlotOptions
+from littoral.plots.outlines import rings_of
 from littoral.plots.paper_marks import MOST_VECTOR_MARKS, PaperFigure, add_scale, colour_map
 from littoral.plots.tissue import borders
 from littoral.plots.viewports import Viewport
@@ -194,6 +195,9 @@ def _keys(
     keys = []
     for at, layer in enumerate([*layers, *filter(None, [outlined])]):
         is_outline = at == len(layers)
+        if is_outline and layer.outlines is not None and len({*(layer.legend or {}).values()}) == 1:
+            keys.append(Key("Outlines", {layer.name: min((layer.legend or {}).values())}, is_outline))
+            continue
         values = layer.values[rows if chosen is None or is_outline else rows[chosen[rows]]]
         legend, colours = list((layer.legend or {}).items()), {}
         for code in np.unique(values[np.isfinite(values)]).astype(int)[:MOST_IN_LEGEND] if legend else ():
@@ -311,7 +315,11 @@ def _say_blank(axes: Axes, layer: Layer) -> None:
 
 
 def _borders(viewport: Viewport, layer: Layer) -> list[tuple[Array, str]]:
-    colours = list((layer.legend or {}).values())
+    legend = layer.legend or {}
+    if layer.outlines is not None and viewport.section:
+        rings = rings_of(layer.outlines, viewport.section.name)
+        return [(ring, legend[label]) for label, _, ring in rings if label in legend]
+    colours = list(legend.values())
     # Borders are traced from a sample: a panel cannot resolve more.
     kept = np.sort(np.random.default_rng(0).permutation(len(viewport.rows))[:MOST_OUTLINED])
     found = borders(viewport.positions[kept], np.nan_to_num(layer.values[viewport.rows[kept]], nan=-1).astype(int))

@@ -7,7 +7,19 @@ import pandas as pd
 
 from littoral.plots.chart_data import ChartData
 from littoral.plots.colours import INK, UNKNOWN, as_numbers, is_numeric
-from littoral.plots.drawing import Axis, Boxes, Drawing, FigurePanel, Label, Mark, Path, Points, name_axis, number_axis
+from littoral.plots.drawing import (
+    Axis,
+    Boxes,
+    Drawing,
+    FigurePanel,
+    Label,
+    Mark,
+    Path,
+    Points,
+    name_axis,
+    number_axis,
+    shorten,
+)
 from littoral.store.dataset import Array
 
 MOST_LABELS, MOST_BARS, MOST_LINES = 40, 120, 20
@@ -87,6 +99,24 @@ def lines(data: ChartData) -> Drawing:
     levels = y if data.guides is None else as_numbers(data.guides["y"])
     panel = FigurePanel(x_axis, number_axis(chart.y, y, low, high, levels), width, HEIGHT, [*bands, *curves])
     return Drawing([with_guides(data, panel)], legend)
+
+
+def survival(data: ChartData) -> Drawing:
+    chart = data.chart
+    times, levels, low, high = (data.numbers(name) for name in (chart.x, chart.y, chart.low, chart.high))
+    (colours, legend), curves = data.groups(chart.group), data.places(chart.group)[0]
+    axes = number_axis(chart.x, times, np.zeros(1)), number_axis(chart.y, np.arange(2.0))
+    panels = []
+    for title, members in data.split(chart.value):
+        marks: list[Mark] = []
+        for rows in (members[curves[members] == curve] for curve in np.unique(curves[members])):
+            x, held, colour = times[rows].repeat(2)[1:], rows.repeat(2)[:-1], colours[rows[0]]
+            ticks = rows[data.numbers("censored")[rows] > 0]
+            marks.insert(0, Path(np.r_[x, x[::-1]], np.r_[low[held], high[held[::-1]]], colour, opacity=0.14))
+            marks.append(Path(x, levels[held], colour, 1.6, str(data.table[chart.group].iloc[rows[0]])))
+            marks += [Path(times[[row, row]], levels[row] + np.array([-0.02, 0.02]), colour, 1) for row in ticks]
+        panels.append(FigurePanel(*axes, 190, 130, marks, shorten(title)))
+    return Drawing(panels, legend)
 
 
 def with_guides(data: ChartData, panel: FigurePanel) -> FigurePanel:

@@ -20,6 +20,7 @@ from littoral.readers.features import features_of
 from littoral.readers.files import check_claim, check_limit, optional, reading, some
 from littoral.readers.images import with_images
 from littoral.readers.options import ReadOptions
+from littoral.readers.phenotypes import take_phenotypes
 from littoral.readers.tables import column_key
 from littoral.store.corrected import CORRECTED
 from littoral.store.dataset import Boundaries, Dataset, RowSlices
@@ -190,6 +191,8 @@ def _choose_counts(draft: Draft, slots: Slots, options: ReadOptions) -> None:
         )
     if options.layer:
         names = [slot for slot in (f"layers/{options.layer}", options.layer) if slot in slots.matrices][:1]
+    if not names and not options.layer and draft.positions is not None and take_phenotypes(draft):
+        return
     if not names:
         lacking = f"layer {options.layer!r}" if options.layer else "matrix"
         raise BadInputError("NO_COUNTS", f"{slots.source} has no {lacking}. It has: {some(slots.matrices) or 'none'}.")

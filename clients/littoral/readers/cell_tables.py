@@ -17,6 +17,7 @@ from littoral.readers.features import CONTROL_NAME, STAIN
 from littoral.readers.files import some
 from littoral.readers.large_text import Head, read_dense, read_head
 from littoral.readers.options import ReadOptions
+from littoral.readers.phenotypes import take_phenotypes
 from littoral.readers.sections import SECTION_COLUMNS, find_sections
 from littoral.readers.tables import NUMBER, column_key, find_column, need_column
 from littoral.store.dataset import Array, Dataset, Section, Sparse
@@ -105,11 +106,14 @@ def read_cell_table(path: Path, options: ReadOptions) -> Dataset:
             f"These columns do not behave as genes or markers, and are metadata: {some(features[is_odd])}."
         )
         counts, features = counts[:, ~is_odd], features[~is_odd]
+    draft.rows = rows
+    if not len(features) and take_phenotypes(draft):
+        rows, counts, features = draft.rows, draft.counts, np.array(draft.features.index, object)
     if not len(features):
         raise BadInputError(
             "NO_GENES",
             f"{path} has positions but no columns of markers or genes, as outlines and cells' metadata do. Give the "
-            "instrument's folder, or a table with a column for each gene.",
+            "instrument's folder, or a table with a column for each gene, or with a column named cell_type.",
         )
     for name in rows.columns.intersection(texts):
         rows[name] = [text.removesuffix(".0") or None for text in rows[name].tolist()]  # Akoya writes ids as floats

@@ -17,6 +17,8 @@ from littoral.store.view import Step, View
 ATTACHING, RENAMING = "add_columns", "rename_labels"
 # Readers write these.
 TECHNICAL = ("section", "original_id", "in_tissue", "control_counts")
+# An outcome's columns are a clinical table, even though they were analysed.
+CLINICAL_OPTIONS = ("time", "event", "covariates")
 # Labels meet where they share a square this many row spacings wide. Fewer such squares are strays.
 SQUARE, FEWEST_MEETINGS = 2.5, 3
 # Cores that touch look like labels of the tissue, so a column that may tell them apart is taken to. A mistake only
@@ -42,7 +44,8 @@ class OwnColumns:
     def of(cls, views: Sequence[View], asked: Sequence[str]) -> "OwnColumns":
         """A column is shown if it is asked for, if it was analysed, or if it labels parts of the tissue."""
         steps = [step for view in views for step in view.steps if step.kind not in (ATTACHING, RENAMING)]
-        named = {*asked, *(text for step in steps for text in texts([*step.parameters.values()]))}
+        options = [value for step in steps for name, value in step.parameters.items() if name not in CLINICAL_OPTIONS]
+        named = {*asked, *texts(options)}
         named.update(name for step in steps for name in _design_used_by(step))
         is_shown: dict[str, bool] = {}
         for view in views:

@@ -21,7 +21,7 @@ from littoral.report.tables import Table, Tables
 from littoral.report.titles import CURATION, STEP_TITLES, TABLE_TITLES
 from littoral.report.verdict import Verdict, in_a_sentence
 from littoral.store.cautions import ABSENT, RANK, audit_verdicts, caution_tables, cautions_in
-from littoral.store.output import GUIDES, Chart
+from littoral.store.output import GUIDES, OUTLINES, Chart
 from littoral.store.selection import OMITTED
 from littoral.store.view import SUBSET, Step, View
 
@@ -124,7 +124,9 @@ class Study:
             if self.maps and quality.left_out(step):
                 self.maps.add(f"{analysis.title}: what was analysed", layers.of_source(name), aside=True)
         wide = {chart.source for chart in step.stored.charts if chart.kind == "heatmap" and not chart.x}
-        for name in (name for name in step.stored.table_names if not name.endswith(GUIDES) and name != OMITTED):
+        for name in (
+            name for name in step.stored.table_names if not name.endswith((GUIDES, OUTLINES)) and name != OMITTED
+        ):
             frame = view.table(name).drop(columns=RANK, errors="ignore")
             table = self._tables.add(name, frame, frame.columns[1:] if name in wide else self.palette)
             if name.endswith(AUDIT):
@@ -140,6 +142,7 @@ class Study:
     def _add_map(self, maps: Maps, layers: Layers, chart: Chart) -> int | None:
         view, source = layers.view, chart.source
         drawn, options = layers.of_source(source), {"tiled": chart.kind == "voronoi", "source": source}
+        options["outlined"] = source + OUTLINES in view.table_names
         if source == "proportions":
             # Its key gives each state's mean share, so it lists them all.
             drawn.insert(0, layers.most_abundant(every_state=True))

@@ -42,6 +42,17 @@ def first(*order: str, among: str = "") -> Rule:
     return Rule("first", (among,) * bool(among), order)
 
 
+def densities(*within: str) -> dict[str, Rule]:
+    """The area of the rows with these labels, or else with all of the table's, and the cells per unit of it.
+
+    Where a table is counted again, an area holds for as long as it has the same number of rows.
+    """
+    return {"area_mm2": Rule("sum", within), "cells_per_mm2": mean("area_mm2")}
+
+
+DENSITIES = densities()
+
+
 def average(*sources: str, equals: float | None = None) -> Rule:
     """The mean of a column, or of the label's column in one of these matrices. With `equals`, how often it is that."""
     return Rule("average", sources, equals=equals)
@@ -139,7 +150,7 @@ class Table(Meaning):
     columns: Mapping[str, str | Rule] = field(default_factory=dict)
     basis: Literal["rows", "sections", "fit", "labels", "input"] = "rows"
     derived_from: Sequence[str] | None = None
-    headings: Matrix | None = None  # of a wide table, after its first column
+    headings: Matrix | None = None  # of a wide table, after its first column and any others that it declares
     # Each label's Wilcoxon markers, or the leading ones in every label. They are ranked again for any new label.
     ranks: Literal["", "markers", "profiles"] = ""
 
@@ -190,10 +201,10 @@ def by_label(column: str, labelling: str = "", *keys: str, ranks: Literal["", "m
     return Table({column: labelling or column} | dict.fromkeys(keys, KEY), "labels", ranks=ranks)
 
 
-def label_counts(column: str) -> Table:
+def label_counts(column: str, own_area: bool = True) -> Table:
     """The table of `counts_table`."""
     figures = {"cells": COUNT, "mean_confidence": average(f"{column}_confidence"), "share": FRACTION}
-    return Table({SECTION: SECTION, column: column} | figures)
+    return Table({SECTION: SECTION, column: column} | figures | (DENSITIES if own_area else densities(SECTION)))
 
 
 def meaning_from_json(described: Mapping[str, Any]) -> Meaning:

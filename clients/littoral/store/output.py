@@ -12,9 +12,22 @@ from littoral.store.supersession import Name, names_of
 
 ChartKind: TypeAlias = Literal[
     "map", "voronoi", "heatmap", "genome", "dots", "bars", "stacked", "lines", "intervals", "scatter", "tree",
-    "volcano", "points", "violins", "network", "chord", "sankey",
+    "volcano", "points", "violins", "network", "chord", "sankey", "survival",
 ]  # fmt: skip
 GUIDES = "_guides"
+# After a labelling's name, its vertices: label, section, polygon, ring, x, y. A polygon's later rings are holes.
+OUTLINES = "_outlines"
+
+
+def beside(fixed: pd.DataFrame, wide: pd.DataFrame) -> pd.DataFrame:
+    """A wide table. Its own headings give way to a label of the same name."""
+
+    def apart(name: str) -> str:
+        return apart(f"{name}_") if name in wide else name
+
+    return pd.concat([fixed.rename(columns=apart), wide], axis=1)
+
+
 SOURCES = "count_sources"
 
 
@@ -30,6 +43,7 @@ class Chart:
     bars       a table                 label      length      -          colour
     stacked    a long table            bar        share       -          part
     lines      a long table            x          y           -          line       `low`, `high`: a band
+    survival   a long table            time       survival    panel      line       as lines, in steps; see below
     scatter    a table or matrix       x          y           colour     colour     with both, `group` is the panel
     tree       a table of nodes        x          y           -          colour     `low`, `high`: the parent's x, y
     volcano    a table of tests        effect     FDR         name       panel
@@ -41,6 +55,7 @@ class Chart:
     chord      a table of edges        sender     receiver    weight     panel
     sankey     a table of edges        sender     receiver    weight     panel
 
+    A survival curve has a tick wherever its table's column `censored` is above zero.
     A genome's rows may form bands, named by `size`.
     A matrix's scatter may take its colour from a column. A tree's root is its own parent, and rows with no parent are
     the cells behind it. Lines and scatters mark the thresholds and choices in the table SOURCE_guides, if there is one:

@@ -147,8 +147,12 @@ class Calls(ABC, Generic[Outcome]):
         label: str | None = None,
         by: str | None = None,
         region: str | None = None,
+        measure: Literal["share", "density", "structures"] = "share",
+        time: str | None = None,
+        event: str | None = None,
+        covariates: Sequence[str] | None = None,
     ) -> Outcome:
-        """Compares each state's share, and each region's, between groups of patients.
+        """Compares shares, densities or structures between groups of patients, or against their outcome.
 
         Args:
             source: A result with proportions or cell types, or data with a column of types.
@@ -161,6 +165,12 @@ class Calls(ABC, Generic[Outcome]):
             label: The column of cell types. By default the proportions, or else cell_type.
             by: The column of regions. By default zone or hub, if there is one.
             region: Use only the rows in this region.
+            measure: What is compared: shares, cells per mm², or the number and size of structures.
+            time: The column of follow-up times. With event, it gives a Cox model for each feature, in the place of
+                groups.
+            event: The column that is 1 where the event happened and 0 where the time is censored; or COLUMN=VALUE,
+                as status=dead.
+            covariates: Columns that each Cox model adjusts for. Numbers enter as they are, and text as categories.
         """
         return self._call(
             "compare_composition",
@@ -174,6 +184,10 @@ class Calls(ABC, Generic[Outcome]):
             label=label,
             by=by,
             region=region,
+            measure=measure,
+            time=time,
+            event=event,
+            covariates=covariates,
         )
 
     def compare_colocalisation(
@@ -190,8 +204,12 @@ class Calls(ABC, Generic[Outcome]):
         by: str | None = None,
         region: str | None = None,
         max_distance_um: float | None = None,
+        time: str | None = None,
+        event: str | None = None,
+        covariates: Sequence[str] | None = None,
     ) -> Outcome:
-        """Compares the spatial cross-correlation of each two states between groups of patients.
+        """Compares the spatial cross-correlation of each two states between groups of patients, or against their
+        outcome.
 
         Args:
             source: A result with proportions or cell types, or data with a column of types.
@@ -205,6 +223,11 @@ class Calls(ABC, Generic[Outcome]):
             by: The column of regions. By default zone or hub, if there is one.
             region: Use only the rows in this region.
             max_distance_um: Rows further apart than this do not touch. By default five cell radii.
+            time: The column of follow-up times. With event, it gives a Cox model for each feature, in the place of
+                groups.
+            event: The column that is 1 where the event happened and 0 where the time is censored; or COLUMN=VALUE,
+                as status=dead.
+            covariates: Columns that each Cox model adjusts for. Numbers enter as they are, and text as categories.
         """
         return self._call(
             "compare_colocalisation",
@@ -219,6 +242,9 @@ class Calls(ABC, Generic[Outcome]):
             by=by,
             region=region,
             max_distance_um=max_distance_um,
+            time=time,
+            event=event,
+            covariates=covariates,
         )
 
     def compare_expression(
@@ -1302,6 +1328,51 @@ class Calls(ABC, Generic[Outcome]):
             label=label,
             by=by,
             preset=preset,
+        )
+
+    def find_structures(
+        self,
+        source: DataInput,
+        *,
+        by: str | None = None,
+        of: Sequence[str] | None = None,
+        label: str | None = None,
+        min_share: float | None = None,
+        min_size: int | None = None,
+        tumour_states: Sequence[str] | None = None,
+        b_states: Sequence[str] | None = None,
+        t_states: Sequence[str] | None = None,
+    ) -> Outcome:
+        """Finds each separate object of a zone, hub, type or state, such as a follicle, duct or nest, and measures it.
+        With no label, it finds lymphoid aggregates.
+
+        Args:
+            source: Spots or cells with labels or proportions, and a known scale.
+            by: The column that holds the label, or proportions for a state. By default the one that has it.
+            of: The label that the structures are made of. Several count as one. By default B and T cells.
+            label: The column of cell types, for each structure's composition. By default the proportions, or else
+                cell_type.
+            min_share: A structure is where the label's local share is above this. By default the level that fits
+                each section best.
+            min_size: The fewest cells or spots of the label in a structure. By default 10 cells or one spot; in an
+                aggregate, 50 or two.
+            tumour_states: The states that are tumour. By default the border that find_regions traced, or would
+                trace.
+            b_states: The states that are B cells, for lymphoid aggregates. By default they are told by their names
+                or markers.
+            t_states: The same for T cells.
+        """
+        return self._call(
+            "find_structures",
+            source=source,
+            by=by,
+            of=of,
+            label=label,
+            min_share=min_share,
+            min_size=min_size,
+            tumour_states=tumour_states,
+            b_states=b_states,
+            t_states=t_states,
         )
 
     def measure_composition(

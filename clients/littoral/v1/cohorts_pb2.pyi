@@ -3,8 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from littoral.v1 import options_pb2 as _options_pb2
 import builtins as _builtins
 import sys
@@ -16,6 +19,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Measure:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MeasureEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Measure.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MEASURE_UNSPECIFIED: _Measure.ValueType  # 0
+    """Takes the field's default."""
+    MEASURE_SHARE: _Measure.ValueType  # 1
+    """Each state's and region's share of the spots or cells."""
+    MEASURE_DENSITY: _Measure.ValueType  # 2
+    """Each state's cells per mm² of tissue."""
+    MEASURE_STRUCTURES: _Measure.ValueType  # 3
+    """Structures per mm², their share of the area, and their mean area."""
+
+class Measure(_Measure, metaclass=_MeasureEnumTypeWrapper):
+    """What a comparison of composition takes from each patient."""
+
+MEASURE_UNSPECIFIED: Measure.ValueType  # 0
+"""Takes the field's default."""
+MEASURE_SHARE: Measure.ValueType  # 1
+"""Each state's and region's share of the spots or cells."""
+MEASURE_DENSITY: Measure.ValueType  # 2
+"""Each state's cells per mm² of tissue."""
+MEASURE_STRUCTURES: Measure.ValueType  # 3
+"""Structures per mm², their share of the area, and their mean area."""
+Global___Measure: _TypeAlias = Measure  # noqa: Y015
 
 @_typing.final
 class CompareCompositionRequest(_message.Message):
@@ -33,6 +64,10 @@ class CompareCompositionRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    COVARIATES_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The column of groups."""
     control: _builtins.str
@@ -51,9 +86,19 @@ class CompareCompositionRequest(_message.Message):
     """The column of regions. By default zone or hub, if there is one."""
     region: _builtins.str
     """Use only the rows in this region."""
+    measure: Global___Measure.ValueType
+    """What is compared: shares, cells per mm², or the number and size of structures."""
+    time: _builtins.str
+    """The column of follow-up times. With event, it gives a Cox model for each feature, in the place of groups."""
+    event: _builtins.str
+    """The column that is 1 where the event happened and 0 where the time is censored; or COLUMN=VALUE, as status=dead."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
+
+    @_builtins.property
+    def covariates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that each Cox model adjusts for. Numbers enter as they are, and text as categories."""
 
     def __init__(
         self,
@@ -68,17 +113,25 @@ class CompareCompositionRequest(_message.Message):
         label: _builtins.str = ...,
         by: _builtins.str = ...,
         region: _builtins.str = ...,
+        measure: Global___Measure.ValueType | None = ...,
+        time: _builtins.str = ...,
+        event: _builtins.str = ...,
+        covariates: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "group", b"group", "patient", b"patient", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_measure", b"_measure", "_patient", b"_patient", "group", b"group", "measure", b"measure", "patient", b"patient", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "patient", b"patient", "region", b"region", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_measure", b"_measure", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "covariates", b"covariates", "event", b"event", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "measure", b"measure", "patient", b"patient", "region", b"region", "source", b"source", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    _WhichOneofReturnType__measure: _TypeAlias = _typing.Literal["measure"]  # noqa: Y015
+    _WhichOneofArgType__measure: _TypeAlias = _typing.Literal["_measure", b"_measure"]  # noqa: Y015
     _WhichOneofReturnType__patient: _TypeAlias = _typing.Literal["patient"]  # noqa: Y015
     _WhichOneofArgType__patient: _TypeAlias = _typing.Literal["_patient", b"_patient"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__measure) -> _WhichOneofReturnType__measure | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__patient) -> _WhichOneofReturnType__patient | None: ...
 
@@ -101,6 +154,9 @@ class CompareColocalisationRequest(_message.Message):
     BY_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
     MAX_DISTANCE_UM_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    COVARIATES_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """The column of groups."""
     control: _builtins.str
@@ -121,9 +177,17 @@ class CompareColocalisationRequest(_message.Message):
     """Use only the rows in this region."""
     max_distance_um: _builtins.float
     """Rows further apart than this do not touch. By default five cell radii."""
+    time: _builtins.str
+    """The column of follow-up times. With event, it gives a Cox model for each feature, in the place of groups."""
+    event: _builtins.str
+    """The column that is 1 where the event happened and 0 where the time is censored; or COLUMN=VALUE, as status=dead."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions or cell types, or data with a column of types."""
+
+    @_builtins.property
+    def covariates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that each Cox model adjusts for. Numbers enter as they are, and text as categories."""
 
     def __init__(
         self,
@@ -139,10 +203,13 @@ class CompareColocalisationRequest(_message.Message):
         by: _builtins.str = ...,
         region: _builtins.str = ...,
         max_distance_um: _builtins.float | None = ...,
+        time: _builtins.str = ...,
+        event: _builtins.str = ...,
+        covariates: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_distance_um", b"_max_distance_um", "_patient", b"_patient", "group", b"group", "max_distance_um", b"max_distance_um", "patient", b"patient", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_distance_um", b"_max_distance_um", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "max_distance_um", b"max_distance_um", "patient", b"patient", "region", b"region", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_distance_um", b"_max_distance_um", "_patient", b"_patient", "batch", b"batch", "by", b"by", "case", b"case", "control", b"control", "covariates", b"covariates", "event", b"event", "group", b"group", "ignore_batch", b"ignore_batch", "label", b"label", "max_distance_um", b"max_distance_um", "patient", b"patient", "region", b"region", "source", b"source", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015

@@ -164,6 +164,77 @@ class FindRegionsRequest(_message.Message):
 Global___FindRegionsRequest: _TypeAlias = FindRegionsRequest  # noqa: Y015
 
 @_typing.final
+class FindStructuresRequest(_message.Message):
+    """See StructureService.FindStructures."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    OF_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    MIN_SHARE_FIELD_NUMBER: _builtins.int
+    MIN_SIZE_FIELD_NUMBER: _builtins.int
+    TUMOUR_STATES_FIELD_NUMBER: _builtins.int
+    B_STATES_FIELD_NUMBER: _builtins.int
+    T_STATES_FIELD_NUMBER: _builtins.int
+    by: _builtins.str
+    """The column that holds the label, or proportions for a state. By default the one that has it."""
+    label: _builtins.str
+    """The column of cell types, for each structure's composition. By default the proportions, or else cell_type."""
+    min_share: _builtins.float
+    """A structure is where the label's local share is above this. By default the level that fits each section best."""
+    min_size: _builtins.int
+    """The fewest cells or spots of the label in a structure. By default 10 cells or one spot; in an aggregate, 50 or two."""
+    @_builtins.property
+    def source(self) -> _options_pb2.Reference:
+        """Spots or cells with labels or proportions, and a known scale."""
+
+    @_builtins.property
+    def of(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The label that the structures are made of. Several count as one. By default B and T cells."""
+
+    @_builtins.property
+    def tumour_states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The states that are tumour. By default the border that find_regions traced, or would trace."""
+
+    @_builtins.property
+    def b_states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The states that are B cells, for lymphoid aggregates. By default they are told by their names or markers."""
+
+    @_builtins.property
+    def t_states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same for T cells."""
+
+    def __init__(
+        self,
+        *,
+        source: _options_pb2.Reference | None = ...,
+        by: _builtins.str = ...,
+        of: _abc.Iterable[_builtins.str] | None = ...,
+        label: _builtins.str = ...,
+        min_share: _builtins.float | None = ...,
+        min_size: _builtins.int | None = ...,
+        tumour_states: _abc.Iterable[_builtins.str] | None = ...,
+        b_states: _abc.Iterable[_builtins.str] | None = ...,
+        t_states: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_min_size", b"_min_size", "min_share", b"min_share", "min_size", b"min_size", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_share", b"_min_share", "_min_size", b"_min_size", "b_states", b"b_states", "by", b"by", "label", b"label", "min_share", b"min_share", "min_size", b"min_size", "of", b"of", "source", b"source", "t_states", b"t_states", "tumour_states", b"tumour_states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_share: _TypeAlias = _typing.Literal["min_share"]  # noqa: Y015
+    _WhichOneofArgType__min_share: _TypeAlias = _typing.Literal["_min_share", b"_min_share"]  # noqa: Y015
+    _WhichOneofReturnType__min_size: _TypeAlias = _typing.Literal["min_size"]  # noqa: Y015
+    _WhichOneofArgType__min_size: _TypeAlias = _typing.Literal["_min_size", b"_min_size"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_share) -> _WhichOneofReturnType__min_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_size) -> _WhichOneofReturnType__min_size | None: ...
+
+Global___FindStructuresRequest: _TypeAlias = FindStructuresRequest  # noqa: Y015
+
+@_typing.final
 class MeasureCompositionRequest(_message.Message):
     """See StructureService.MeasureComposition."""
 

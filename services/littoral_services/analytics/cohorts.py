@@ -14,15 +14,17 @@ from littoral.store.placeholders import mention, mention_each
 from littoral.v1 import cohorts_pb2 as messages
 from littoral_models.analytics.cohorts import measures
 from littoral_models.analytics.cohorts.comparison import design_notes
-from littoral_models.analytics.cohorts.design import Cohort, make_cohort
+from littoral_models.analytics.cohorts.design import Cohort, follow_cohort, make_cohort
 from littoral_models.analytics.neighbourhood.touching import touching_graph
 from littoral_models.analytics.programmes.state_specific import require_genes
 from littoral_models.analytics.tissue import Tissue
 from littoral_models.errors import InputError
 from littoral_services.analytics import selection
+from littoral_services.analytics.outcome import follow_up, outcome_output
 from littoral_services.analytics.scene import OWN_EXPRESSION, Scene, count_tests, significant, untested
 from littoral_services.analytics.signalling import MIXTURES, OWN_GENES, interactions_of, named, sources_of
 from littoral_services.runtime.context import Context
+from littoral_services.shared.extent import require_scale
 
 Request: TypeAlias = (
     messages.CompareCompositionRequest
@@ -30,10 +32,13 @@ Request: TypeAlias = (
     | messages.CompareExpressionRequest
     | messages.CompareSignallingRequest
 )
+WithOutcome: TypeAlias = messages.CompareCompositionRequest | messages.CompareColocalisationRequest
 
 LEADING, WITH_VALUES = 30, 500
 PATIENT_VALUES = {
     "composition": "Share of the tissue",
+    "density": "Cells per mm²",
+    "structure": "Structures",
     "colocalisation": "Spatial cross-correlation",
     "expression": "Expression",
     "signalling": "Ligand-receptor score",
@@ -42,12 +47,14 @@ TEST = (
     "The patient was the unit. Groups were compared by Welch's or the paired t-test (Derrick et al. 2017), or by a "
     "linear model where there were batches, with the false discovery rates of Benjamini and Hochberg (1995)."
 )
-FOLD = "log2 of the fold change"
+FOLD, RATIO = "log2 of the fold change", "log2 of the ratio"
 MODERATED = " With 100 genes or more, their variances were moderated (Smyth 2004)."
 
 
 def compare_composition(request: messages.CompareCompositionRequest, context: Context) -> Output:
     scene, cohort = _study(request, context)
+    if request.measure != messages.MEASURE_SHARE:
+        return _compare_per_area(request, scene, cohort)
     regions = None if request.region else scene.regions
     kinds = {"state": scene.tissue} if scene.optional_tissue.states or not regions else {}
     if regions and len(regions) > 1:
@@ -66,7 +73,7 @@ def compare_composition(request: messages.CompareCompositionRequest, context: Co
         found,
         name,
         "log2 of the ratio of odds",
-        "The log odds of each patient's mean share of each state and region were compared.",
+        "The log odds of each patient's mean share of each state and region were tested.",
     )
     # Its column of states holds regions too, so each says which it is.
     tables = {key: each.assign(state=name(each)) if "state" in each else each for key, each in output.tables.items()}
@@ -77,6 +84,39 @@ def compare_composition(request: messages.CompareCompositionRequest, context: Co
         if blank := len(np.setdiff1d(sections[is_rest], sections[(regions.codes >= 0) & ~is_rest])):
             notes += (f"Nothing is drawn in {blank} section(s), which count as having none of each region.",)
     return replace(output, tables=tables, meanings=meanings, notes=notes)
+
+
+def _compare_per_area(request: messages.CompareCompositionRequest, scene: Scene, cohort: Cohort) -> Output:
+    view, chosen = scene.view, scene.within(request.region)
+    require_scale(view, "Densities")
+    assert scene.extent is not None
+    if request.measure == messages.MEASURE_DENSITY:
+        if np.isnan(scene.extent.cells).any():
+            raise InputError("NO_CELL_NUMBERS", "The cells in these spots were not counted. Compare their shares.")
+        found = measures.compare_densities(cohort, scene.tissue, scene.extent, chosen)
+        method = "The log of each patient's cells per mm² of tissue, without its holes, was tested for each state."
+        return _output(
+            request,
+            scene,
+            "density",
+            cohort,
+            found,
+            lambda of: mention_each(scene.labelling, of["state"]),
+            RATIO,
+            method,
+        )
+    if not {"structure", "structures"} <= {*view.column_names, *view.table_names}:
+        raise InputError("NO_STRUCTURES", "There are no structures here. Run structures, and pass its result.")
+    table = view.table("structures")
+    codes = pd.Categorical(view.column("structure"), table.iloc[:, 0].astype(str)).codes.astype(np.intp)
+    kinds = {"structures": codes}
+    if "structure_part" in view.column_names:
+        has_centre = np.append(table["germinal_centre_area_um2"] > 0, False)
+        kinds["structures with a germinal centre"] = np.where(has_centre[codes], codes, -1)
+    found = measures.compare_structures(cohort, kinds, table["area_um2"].to_numpy(), scene.extent, chosen)
+    method = "The logs of each patient's structures per mm², their share of the area and their mean area were tested."
+    output = _output(request, scene, "structure", cohort, found, lambda of: of["state"], RATIO, method)
+    return replace(output, meanings=dict.fromkeys(output.tables, Table(_design_columns(request))))
 
 
 def compare_colocalisation(request: messages.CompareColocalisationRequest, context: Context) -> Output:
@@ -183,10 +223,17 @@ def _study(request: Request, context: Context) -> tuple[Scene, Cohort]:
             "to the sample sheet, or set patient to section if each section is from a different one.",
         )
     batch = "" if request.ignore_batch else request.batch or selection.first_column(view, ["batch"])
-    names = ["section", request.patient, request.group, *filter(None, [batch])]
-    selection.known("column", names, view.column_names)
-    sections, patients, groups, *batches = (view.column(name).rename(name) for name in names)
-    cohort = make_cohort(sections, patients, groups, next(iter(batches), None), request.control, request.case)
+    selection.known("column", ["section", request.patient, *filter(None, [batch])], view.column_names)
+    sections, patients = view.column("section"), view.column(request.patient)
+    batches = view.column(batch) if batch else None
+    if isinstance(request, WithOutcome) and (request.time or request.event or request.covariates):
+        if request.case or request.control or request.group != "group":
+            raise InputError("BAD_OPTION", "Give groups or an outcome, not both. A group can be one of the covariates.")
+        clinical = follow_up(view, request.time, request.event, request.covariates)
+        cohort = follow_cohort(sections, patients, batches, clinical)
+    else:
+        groups = view.column(selection.known("column", [request.group], view.column_names)[0]).rename(request.group)
+        cohort = make_cohort(sections, patients, groups, batches, request.control, request.case)
     return Scene(view, request.label, request.by), cohort
 
 
@@ -204,6 +251,9 @@ def _output(
     effect: str,
     method: str,
 ) -> Output:
+    states = dict.fromkeys(("state", "partner", "sender", "receiver"), scene.labelling)
+    if cohort.outcome:
+        return outcome_output(topic, cohort, found, label, states | {"patient": request.patient}, method)
     name = f"{topic}_comparison"
     leading = found.tests.dropna(subset="effect").head(LEADING)
     keys = list(found.patients.features)
@@ -214,7 +264,6 @@ def _output(
     tables = {name: found.tests, f"{name}_leading": leading, f"{name}_patients": patients}
     if found.values is not None:
         tables[f"{name}_sections"] = found.values
-    states = dict.fromkeys(("state", "partner", "sender", "receiver"), scene.labelling)
     control = mention(request.group, cohort.control)
     notes = [*design_notes(cohort, partial(mention, request.group)), *untested(found.tests, "comparisons")]
     if left_out := int((cohort.samples < 0).sum()):

@@ -1,12 +1,13 @@
 """The tumour's core, margin and stroma."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from littoral.store.meanings import FRACTION, FULL_COUNT, Labelling, Meaning, Table
+from littoral.store.meanings import DENSITIES, FRACTION, FULL_COUNT, Labelling, Meaning, Table
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.v1 import structure_pb2 as messages
@@ -15,6 +16,7 @@ from littoral_models.analytics.structure import composition, margins, regions
 from littoral_models.analytics.tissue import Tissue
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError
+from littoral_models.monitor import Monitor
 from littoral_models.numerics.arrays import Array
 from littoral_services.analytics.presence import has_calls, malignant_rows
 from littoral_services.analytics.scene import Scene
@@ -62,9 +64,7 @@ def _called(request: messages.FindRegionsRequest, scene: Scene) -> tuple[Array, 
 
 def _named(request: messages.FindRegionsRequest, scene: Scene) -> tuple[Array, list[str]]:
     tissue = scene.tissue
-    states = list(request.tumour_states) or [
-        name for name in tissue.states if TUMOUR_NAME.search(name) and not NOT_TUMOUR_NAME.search(name)
-    ]
+    states = list(request.tumour_states) or _named_like_tumour(tissue)
     if not states:
         raise InputError("NO_TUMOUR", f"Name the tumour states. The states are: {', '.join(tissue.states)}.")
     taken = (
@@ -74,8 +74,42 @@ def _named(request: messages.FindRegionsRequest, scene: Scene) -> tuple[Array, l
     return _tumour_share(tissue, states), [] if request.tumour_states else [taken]
 
 
+def _named_like_tumour(tissue: Tissue) -> list[str]:
+    return [name for name in tissue.states if TUMOUR_NAME.search(name) and not NOT_TUMOUR_NAME.search(name)]
+
+
+def tumour_distances(scene: Scene, states: Sequence[str], by: str, monitor: Monitor) -> tuple[Array, list[str]]:
+    """For another analysis: each row's distance from the tumour's border, at most zero inside it, and notes.
+
+    A border that find_regions traced stands, unless `states` are named. They may also be labels of the column `by`.
+    """
+    view, request = scene.view, messages.FindRegionsRequest(tumour_states=states)
+    if not states and "tumour_band" in view.column_names:
+        distances = view.column("tumour_distance").to_numpy(float)
+        return np.where(view.column("tumour_region") == regions.REGIONS[0], np.fmin(distances, 0), distances), []
+    scenes = [scene, *([replace(scene, label=by)] if by in view.column_names and by != scene.labelling else [])]
+    if states:
+        tumour, notes = _named(request, next((s for s in scenes if set(states) <= {*s.optional_tissue.states}), scene))
+    elif has_calls(view):
+        tumour, notes = (
+            np.asarray(malignant_rows(view), float),
+            ["What copy_number found malignant was taken for tumour."],
+        )
+    elif named := [each for each in scenes if _named_like_tumour(each.optional_tissue)]:
+        tumour, notes = _named(request, named[0])
+    else:
+        return np.full(len(view.ids), np.nan), ["No tumour is known, so distances to it are empty. Name tumour_states."]
+    try:
+        found = margins.find_margins(
+            scene.optional_tissue, tumour, margins.TUMOUR_SHARE, None, regions.MARGIN_MICRONS, monitor
+        )
+    except InputError:
+        return np.full(len(view.ids), np.nan), [*notes, "No place is mostly tumour, so distances to it are empty."]
+    return np.where(found.inside, np.fmin(found.distances, 0), found.distances), notes
+
+
 def _meanings(scene: Scene) -> dict[str, Meaning]:
-    counted = {"rows": FULL_COUNT, "share": FRACTION}
+    counted = {"rows": FULL_COUNT, "share": FRACTION} | DENSITIES
     return {
         "tumour_band": Labelling(),
         "tumour_region": Labelling(),
@@ -107,9 +141,9 @@ def _by_row(
     found.border[["x", "y"]] = found.border[["x", "y"]].div(found.border["section"].map(scales).astype(float), axis=0)
     tables = {
         "tumour_border": found.border,
-        "tumour_bands": composition.composition(tissue, found.bands, "band"),
-        "tumour_band_frequency": composition.frequency(found.bands, scene.sections, "band"),
-        "tumour_region_frequency": composition.frequency(found.regions, scene.sections),
+        "tumour_bands": composition.composition(tissue, found.bands, "band", scene.extent),
+        "tumour_band_frequency": composition.frequency(found.bands, scene.sections, "band", extent=scene.extent),
+        "tumour_region_frequency": composition.frequency(found.regions, scene.sections, extent=scene.extent),
         "tumour_profiles": margins.composition_by_distance(tissue, found.distances, margin),
         "tumour_regions": margins.locate_hubs(found, scene.regions or found.regions, tumour),
     }
@@ -150,7 +184,7 @@ def _by_hub(scene: Scene, tumour: Array, threshold: float, margin: float) -> Out
         columns=pd.DataFrame({"tumour_region": found.labels.column(), "tumour_distance": found.distances}),
         tables={
             "tumour_regions": found.hubs,
-            "tumour_region_frequency": composition.frequency(found.labels, scene.sections),
+            "tumour_region_frequency": composition.frequency(found.labels, scene.sections, extent=scene.extent),
         },
         facts={"margin": margin},
         charts=(

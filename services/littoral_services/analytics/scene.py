@@ -14,6 +14,7 @@ from littoral.store.view import View
 from littoral_models.analytics.neighbourhood.touching import section_radii
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.status import OK
+from littoral_models.analytics.structure.footprint import Extent
 from littoral_models.analytics.tissue import Labels, Omitted, Tissue
 from littoral_models.deconvolution.inputs import UNASSIGNED
 from littoral_models.errors import InputError
@@ -21,7 +22,7 @@ from littoral_models.numerics.arrays import Array, Sparse
 from littoral_models.numerics.statistics import FALSE_DISCOVERY_RATE, ratio
 from littoral_services.analytics import selection
 from littoral_services.analytics.presence import PresentStates, present_states, present_types
-from littoral_services.shared.omitted import omitted_rows
+from littoral_services.shared.extent import REMEDY, omitted_microns, rows_extent
 from littoral_services.shared.tissue import tissue_sections
 
 Facts: TypeAlias = dict[str, str | float | int | bool]
@@ -71,10 +72,16 @@ class Scene:
         return np.asarray(self.view.microns if self.in_microns else self.view.positions, np.float64)
 
     def omitted(self, labelling: str = "") -> Omitted | None:
-        if (omitted := omitted_rows(self.view, labelling)) is None or not self.in_microns:
-            return omitted
-        scales = np.array([section.microns_per_unit for section in self.view.dataset.sections])
-        return replace(omitted, positions=omitted.positions * scales[omitted.sections, None])
+        return omitted_microns(self.view, labelling)
+
+    @cached_property
+    def extent(self) -> Extent | None:
+        return rows_extent(self.view, self.optional_tissue)
+
+    @property
+    def extent_notes(self) -> tuple[str, ...]:
+        is_unscaled = self.positions is not None and not self.in_microns
+        return (f"There are no areas or densities, since the scale is unknown. {REMEDY}",) * is_unscaled
 
     def on_whole(self, regions: Labels | None) -> Labels | None:
         """For the rows of the tissue's `whole`."""

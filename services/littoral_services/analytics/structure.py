@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.meanings import (
+    DENSITIES,
     FRACTION,
     FULL_COUNT,
     MODEL,
@@ -25,6 +26,8 @@ from littoral_models.analytics.status import status_of
 from littoral_models.analytics.structure import composition, hubs
 from littoral_models.analytics.tissue import Labels
 from littoral_services.analytics import frozen_hubs, selection
+from littoral_services.analytics.objects import check_find_structures as check_find_structures
+from littoral_services.analytics.objects import find_structures as find_structures
 from littoral_services.analytics.regions import find_regions as find_regions
 from littoral_services.analytics.scene import NO_STATES, Scene
 from littoral_services.runtime.context import Context
@@ -89,10 +92,10 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
     """`label` begins the tables' names and heads their column of regions; `noun` is what the charts call one."""
     tissue, noun = scene.optional_tissue, noun.replace("_", " ")
     mix = "hub_composition" if label == "hub" else "composition"
-    tables, charts, notes, method = {}, [], list(scene.absence_notes), ""
+    tables, charts, notes, method = {}, [], [*scene.absence_notes, *scene.extent_notes], ""
     # Hubs can be counted again from their own column. Other regions' rows also depend on which rows were analysed.
     regions, rows, share = ("hub", FULL_COUNT, FRACTION) if label == "hub" else (scene.region_column, SUM, SUM)
-    pooled = {"amount": SUM, "share": mean(), "share_of_state": SUM, "enrichment": mean()}
+    pooled = {"amount": SUM, "share": mean(), "share_of_state": SUM, "enrichment": mean()} | DENSITIES
     meanings = {
         mix: Table({label: regions, "state": scene.labelling} | (pooled if label == "hub" else {}), derived_from=()),
         f"{mix}_by_section": Table({"state": scene.labelling}, derived_from=()),
@@ -101,8 +104,8 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
         else Table({label: regions}),
     }
     if tissue.states:
-        tables[mix] = composition.composition(tissue, labels, label)
-        tables[f"{mix}_by_section"] = composition.composition(tissue, scene.sections, "section")
+        tables[mix] = composition.composition(tissue, labels, label, scene.extent)
+        tables[f"{mix}_by_section"] = composition.composition(tissue, scene.sections, "section", scene.extent)
         caption = f"Each bar is one {noun}, divided by the share of its cells in each state."
         charts.append(Chart("stacked", f"What each {noun} holds", mix, label, "share", group="state", caption=caption))
         if tissue.unassigned is not None and (rest := tissue.unassigned[tissue.analysed].mean()) > NOTED_UNASSIGNED:
@@ -115,9 +118,11 @@ def _describe(scene: Scene, labels: Labels, label: str, noun: str, seed: int) ->
             samples[column] = Labels.of(scene.view.column(column))
     for sample, members in samples.items():
         name = f"{label}_frequency" + ("" if sample == "section" else f"_by_{sample}")
-        tables[name] = composition.frequency(labels, members, label, sample)
+        tables[name] = composition.frequency(labels, members, label, sample, scene.extent)
         keys = {sample: sample, label: regions} if label == "hub" else {label: regions, sample: sample}
-        meanings[name] = Table(keys | {"rows": rows, "share": share}, "sections" if sample == "section" else "rows")
+        meanings[name] = Table(
+            keys | {"rows": rows, "share": share} | DENSITIES, "sections" if sample == "section" else "rows"
+        )
         if len(labels) > 1 and sample != "patient" and (len(members) > 1 or not charts):
             title, caption = f"Share of each {noun}, by {sample}", f"How much of each {sample} each {noun} takes up."
             charts.append(Chart("stacked", title, name, sample, "share", group=label, caption=caption))

@@ -19,8 +19,10 @@ from littoral.store.placeholders import plain
 from littoral.store.supersession import Name
 from littoral.store.templates import mapped
 from littoral.store.view import View
+from littoral_models.analytics.structure.composition import density_columns
 from littoral_models.errors import InputError, unknown_name
 from littoral_services.shared import labellings
+from littoral_services.shared.extent import rows_extent
 from littoral_services.shared.labellings import is_analysis
 from littoral_services.shared.ranking import rank_again
 
@@ -126,12 +128,20 @@ def _with_models(output: Output, view: View, renaming: Renaming) -> Output:
     return output
 
 
-def counts_table(sections: pd.Series, labels: pd.Series, confidence: pd.Series | None) -> pd.DataFrame:
+def counts_table(view: View, labels: pd.Series, confidence: pd.Series | None, *, own_area: bool) -> pd.DataFrame:
+    """A label's density is over its `own_area`, as for a zone, or else over its section's, as for a type."""
+    sections = view.column("section")
     rows = pd.DataFrame({"section": sections.array, labels.name: labels.array})
     rows["confidence"] = np.nan if confidence is None else confidence.to_numpy()
     groups = rows.groupby(["section", labels.name], observed=True)["confidence"]
     table = groups.agg(cells="size", mean_confidence="mean").reset_index()
-    return table.assign(share=table["cells"] / table.groupby("section", observed=True)["cells"].transform("sum"))
+    table["share"] = table["cells"] / table.groupby("section", observed=True)["cells"].transform("sum")
+    if (extent := rows_extent(view)) is None:
+        return table
+    totals = rows.assign(area=extent.areas, cells=extent.cells).groupby(["section", labels.name], observed=True)
+    of_sections = np.bincount(view.section_codes, extent.areas)[table["section"].cat.codes]
+    areas = totals["area"].sum().to_numpy() if own_area else of_sections
+    return table.assign(**density_columns(totals["cells"].sum(min_count=1).to_numpy(), areas))
 
 
 def _method(renaming: Renaming) -> str:

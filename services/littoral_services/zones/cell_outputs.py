@@ -51,7 +51,7 @@ MEANINGS: dict[str, Meaning] = {
     "cell_type_status": Detail("cell_type", "status"),
     "cell_type_runner_up": Detail("cell_type", "runner_up"),
     "cell_lineage": Detail("cell_type", "class"),
-    "cell_type_counts": label_counts("cell_type"),
+    "cell_type_counts": label_counts("cell_type", own_area=False),
     "cells_set_aside": Table({"cell_type": "cell_type", "reason": KEY, "cells": SUM}, "sections", derived_from=()),
     "cell_type_markers": by_label("cell_type", "cell_type", "gene", ranks="markers"),
     "cell_type_profiles": by_label("cell_type", "cell_type", "gene", ranks="profiles"),
@@ -79,7 +79,7 @@ def types_output(
     found.calls.latent[np.asarray(set_aside.notna())] = np.nan
     latent = pd.DataFrame(found.calls.latent, copy=False).rename(columns=lambda axis: f"latent_{axis + 1}")
     tables = {
-        "cell_type_counts": counts_table(view.column("section"), columns["cell_type"], columns["cell_type_confidence"]),
+        "cell_type_counts": counts_table(view, columns["cell_type"], columns["cell_type_confidence"], own_area=False),
         "cells_set_aside": set_aside_table(view, found, set_aside),
     }
     if found.unresolved:

@@ -226,4 +226,4 @@ def _columns(labels: Array, confidence: Array, reasons: Array, names: list[str])
 
 
 def _counts(view: View, rows: pd.DataFrame) -> pd.DataFrame:
-    return counts_table(view.column("section"), rows["zone"], rows["zone_confidence"])
+    return counts_table(view, rows["zone"], rows["zone_confidence"], own_area=True)

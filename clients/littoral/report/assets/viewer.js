@@ -44,6 +44,8 @@ class Viewer {
     this.composition.controls.by.value = indexOf(beside);
     this.resize();
     await Promise.all([this.panes[0].showMap(first), this.panes[1].showMap(beside ?? genes ?? maps.at(-1))]);
+    const outlined = labellings.findIndex(({ map }) => map.outlined);
+    if (outlined >= 0) await this.outlineBy(labellings[(this.controls.outline.value = outlined)]);
     new ResizeObserver(() => this.resize() && this.paint()).observe(this.panes[0].canvas);
   }
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from littoral_models.analytics.cohorts.comparison import compare
 from littoral_models.analytics.cohorts.design import Cohort
+from littoral_models.analytics.cohorts.survival import cox
 from littoral_models.analytics.neighbourhood.colocalisation import pair_table, stratum_graphs
 from littoral_models.analytics.programmes import state_specific
 from littoral_models.analytics.programmes.inputs import Expression
@@ -22,7 +23,9 @@ from littoral_models.analytics.signalling.partners import (
     representatives,
 )
 from littoral_models.analytics.strata import crossed
-from littoral_models.analytics.structure.composition import amounts, region_sizes
+from littoral_models.analytics.structure.composition import amounts, cells_in, region_sizes
+from littoral_models.analytics.structure.footprint import UM2_PER_MM2, Extent
+from littoral_models.analytics.structure.objects import burden
 from littoral_models.analytics.tissue import FEWEST_ROWS, Labels, Tissue, long_table
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Sparse, indicator
@@ -53,6 +56,7 @@ class Comparison:
     tests: pd.DataFrame
     patients: PatientValues
     values: pd.DataFrame | None = None  # what was compared, for each section
+    tested: Array | None = None  # units × features, on the scale that was tested
 
 
 def compare_composition(cohort: Cohort, kinds: Mapping[str, Tissue], chosen: Array) -> Comparison:
@@ -65,11 +69,55 @@ def compare_composition(cohort: Cohort, kinds: Mapping[str, Tissue], chosen: Arr
     # One pseudocount for all sections, or small ones would seem richer in absent states.
     floor = 0.5 / max(float(np.median(sizes)), FEWEST_ROWS)
     odds = np.log2((by_unit + floor) / (1 - np.minimum(by_unit, 1) + floor))
-    features = pd.DataFrame(
-        [(state, kind) for kind, tissue in kinds.items() for state in tissue.states], columns=["state", "kind"]
-    )
-    tests = compare(cohort, features, odds, by_unit)
-    return Comparison(tests, PatientValues(features, by_unit), _by_sample(cohort, features, share=shares))
+    return _tested(cohort, _features(kinds), odds, by_unit, share=shares)
+
+
+def compare_densities(cohort: Cohort, tissue: Tissue, extent: Extent, chosen: Array) -> Comparison:
+    """Each state's cells in all of a patient's chosen tissue, over its area. The effect is a log2 ratio."""
+    cells, areas = cells_in(tissue, _samples(cohort, chosen), extent)
+    by_unit, features = cohort.pooled(cells, areas), _features({"density": tissue})
+    logs = np.log2(by_unit + _half_a_count(cohort, areas))
+    return _tested(cohort, features, logs, by_unit, area_mm2=areas, cells_per_mm2=ratio(cells, areas))
+
+
+def compare_structures(
+    cohort: Cohort, kinds: Mapping[str, Array], sizes: Array, extent: Extent, chosen: Array
+) -> Comparison:
+    """`kinds` gives each row's structure, for all structures and for some sorts of them. Effects are log2 ratios."""
+    samples, names, parts = _samples(cohort, chosen), list[tuple[str, str]](), list[tuple[Array, Array, float]]()
+    for kind, structures in kinds.items():
+        found = burden(structures, sizes, extent.areas, samples)
+        count, area = found["structures"].to_numpy(), found["area_mm2"].to_numpy()
+        covered, half = found["share_of_area"].fillna(0).to_numpy() * area, _half_a_count(cohort, area)
+        own = {"per mm²": (count, area, half)}
+        if not names:
+            smallest = sizes.min(initial=UM2_PER_MM2) / UM2_PER_MM2
+            own |= {
+                "share of area": (covered, area, half * smallest),
+                "mean area (µm²)": (UM2_PER_MM2 * covered, count, 0),
+            }
+        names += [(f"{kind}: {measure}", "structures") for measure in own]
+        parts += own.values()
+    totals, bases, floors = (np.array(each).T for each in zip(*parts, strict=True))
+    by_unit, features = cohort.pooled(totals, bases), pd.DataFrame(names, columns=["state", "kind"])
+    return _tested(cohort, features, np.log2(by_unit + floors), by_unit, value=ratio(totals, bases))
+
+
+def _half_a_count(cohort: Cohort, areas: Array) -> float:
+    """In the median patient's tissue. It is the same for all, or small biopsies would seem richer in what they lack."""
+    totals = np.bincount(cohort.sample_table["unit"], areas.ravel())
+    return 0.5 / float(np.median(totals[totals > 0])) if totals.any() else np.nan
+
+
+def _features(kinds: Mapping[str, Tissue]) -> pd.DataFrame:
+    pairs = [(state, kind) for kind, tissue in kinds.items() for state in tissue.states]
+    return pd.DataFrame(pairs, columns=["state", "kind"])
+
+
+def _tested(cohort: Cohort, features: pd.DataFrame, values: Array, shown: Array, **by_sample: Array) -> Comparison:
+    """Between the groups, or against the outcome."""
+    tests = cox(cohort.outcome, features, values) if cohort.outcome else compare(cohort, features, values, shown)
+    return Comparison(tests, PatientValues(features, shown), _by_sample(cohort, features, **by_sample), values)
 
 
 def compare_colocalisation(cohort: Cohort, tissue: Tissue, graph: Sparse, chosen: Array) -> Comparison:
@@ -84,8 +132,8 @@ def compare_colocalisation(cohort: Cohort, tissue: Tissue, graph: Sparse, chosen
         sums[stratum.section] += len(stratum.rows) * np.nan_to_num(index)
         rows[stratum.section] += len(stratum.rows) * np.isfinite(index)
     indices, features = ratio(sums, rows)[:, features.index], features.reset_index(drop=True)
-    by_unit, by_sample = cohort.by_unit(indices), _by_sample(cohort, features, cross_correlation=indices)
-    return Comparison(compare(cohort, features, by_unit), PatientValues(features, by_unit), by_sample)
+    by_unit = cohort.by_unit(indices)
+    return _tested(cohort, features, by_unit, by_unit, cross_correlation=indices)
 
 
 def compare_expression(cohort: Cohort, data: Expression, chosen: Array, monitor: Monitor = SILENT) -> Comparison:

@@ -39,7 +39,7 @@ def touching_graph(tissue: Tissue, longest: float | None = None, monitor: Monito
     for done, rows in enumerate(section_rows(tissue.placed)):
         monitor.report("Finding neighbours", done, len(tissue.sections))
         points = tissue.points[rows]
-        if len(rows) < 4 or _on_grid(points):
+        if len(rows) < 4 or on_grid(points):
             pairs = np.transpose(radius_graph(points, np.zeros(len(rows), int)).nonzero())
         else:
             pairs = _sides(_triangles(points))
@@ -88,7 +88,7 @@ def _sides(triangles: Array) -> Array:
     return np.asarray(np.c_[triangles.ravel(), np.roll(triangles, -1, axis=1).ravel()])
 
 
-def _on_grid(points: Array) -> bool:
+def on_grid(points: Array) -> bool:
     nearest = _nearest(points)
     return bool(np.median(nearest[:, 0]) > (1 - GRID_TOLERANCE) * np.median(nearest[:, -1]))
 

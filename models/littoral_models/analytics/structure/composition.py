@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from littoral_models.analytics.programmes.inputs import Expression
+from littoral_models.analytics.structure.footprint import Extent
 from littoral_models.analytics.tissue import Labels, Tissue, long_table
 from littoral_models.genes.expression import log_normalise, row_totals
 from littoral_models.genes.ranking import rank_genes
@@ -26,7 +27,25 @@ def region_sizes(tissue: Tissue, regions: Labels) -> Array:
     return np.asarray(indicator(regions.codes, len(regions)).astype(np.float64) @ tissue.totals[:, None])
 
 
-def composition(tissue: Tissue, regions: Labels, label: str = "region") -> pd.DataFrame:
+def sums(values: Array, regions: Labels) -> Array:
+    return np.bincount(regions.codes + 1, values, len(regions) + 1)[1:].astype(float)
+
+
+def cells_in(tissue: Tissue, regions: Labels, extent: Extent) -> tuple[Array, Array]:
+    """Regions × states: the cells, NaN where they were not counted. Regions × 1: the mm² in which they were."""
+    members, is_cell = indicator(regions.codes, len(regions)).astype(np.float64), extent.cells == 1
+    # A cell without a type lies in the tissue that was searched. A spot without proportions was not searched.
+    searched = sums(extent.areas * (is_cell | tissue.analysed), regions)[:, None]
+    return np.asarray(members.multiply(np.where(tissue.analysed, extent.cells, 0)) @ tissue.shares), searched
+
+
+def density_columns(cells: Array, areas: Array) -> dict[str, Array]:
+    """Spots whose cells were not counted have an area alone."""
+    is_counted = np.isfinite(cells)[np.broadcast_to(areas > 0, cells.shape)].any() or not cells.size
+    return {"area_mm2": areas} | ({"cells_per_mm2": ratio(cells, areas)} if is_counted else {})
+
+
+def composition(tissue: Tissue, regions: Labels, label: str = "region", extent: Extent | None = None) -> pd.DataFrame:
     found, sizes = amounts(tissue, regions), region_sizes(tissue, regions)
     share = ratio(found, sizes, 0)
     return long_table(
@@ -35,14 +54,26 @@ def composition(tissue: Tissue, regions: Labels, label: str = "region") -> pd.Da
         share=share,
         share_of_state=ratio(found, found.sum(axis=0), 0),
         enrichment=ratio(share * sizes.sum(), found.sum(axis=0), 0),
+        **(density_columns(*cells_in(tissue, regions, extent)) if extent else {}),
     )
 
 
-def frequency(regions: Labels, samples: Labels, label: str = "region", sample: str = "section") -> pd.DataFrame:
+def frequency(
+    regions: Labels, samples: Labels, label: str = "region", sample: str = "section", extent: Extent | None = None
+) -> pd.DataFrame:
     """How much of each sample (a section, a patient, a subtype) lies in each region."""
-    rows = (indicator(samples.codes, len(samples)) @ indicator(regions.codes, len(regions)).T).toarray()
+    shape, is_in = (len(samples), len(regions)), (samples.codes >= 0) & (regions.codes >= 0)
+
+    def total(values: Array) -> Array:
+        pairs = samples.codes[is_in] * len(regions) + regions.codes[is_in]
+        return np.bincount(pairs, values[is_in], shape[0] * shape[1]).reshape(shape)
+
+    rows = total(np.ones(len(is_in)))
+    densities = density_columns(total(extent.cells), total(extent.areas)) if extent else {}
     share = ratio(rows, rows.sum(axis=1, keepdims=True), 0)
-    return long_table({sample: samples.names, label: regions.names}, rows=rows.astype(np.int64), share=share)
+    return long_table(
+        {sample: samples.names, label: regions.names}, rows=rows.astype(np.int64), share=share, **densities
+    )
 
 
 def region_markers(data: Expression, regions: Labels, label: str = "region", seed: int = 0) -> pd.DataFrame:
