@@ -6,6 +6,7 @@ from pathlib import Path
 from littoral.errors import BadInputError
 from littoral.readers import ReadOptions, detect, sample_sheet
 from littoral.readers.files import reading
+from littoral.readers.options import FROM_IMAGE
 from littoral.run_record import read_record
 
 
@@ -23,5 +24,6 @@ def named_files(path: Path) -> list[Path]:
     with suppress(BadInputError), reading(path, "a sample sheet"):
         if path.is_file() and sample_sheet.is_sample_sheet(path):
             sheet = sample_sheet._read_sheet(path)
-            return [Path(text) for text in sheet.filter(["path", "image", "annotations"]).to_numpy().flat if text]
+            named = sheet.filter(sample_sheet.FILE_COLUMNS).to_numpy().flat
+            return [Path(text) for text in named if text not in ("", FROM_IMAGE)]
     return []

@@ -12,7 +12,7 @@ import pandas as pd
 
 from littoral import exports
 from littoral.contracts import JobSpec
-from littoral.errors import NotFoundError
+from littoral.errors import NotFoundError, explained
 from littoral.exports.ownership import published
 from littoral.store.lineage import parameters_of
 from littoral.store.stored import Stored
@@ -155,15 +155,19 @@ class Result:
         with published(path, "model", self._transfers.inputs_of(self.id)) as draft:
             draft.write_bytes(stored.model_file())
 
-    def plot(self, name: str | Sequence[str] | None = None, **options: Any) -> Figure:
+    def plot(self, name: str | Sequence[str] | None = None, *, files: Any = None, **options: Any) -> Figure:
         """A matplotlib figure of a chart, or of any genes, states, columns or labels; by default, the first chart.
 
         `options` are the fields of `littoral.plots.PlotOptions`, such as section, embedding, by, crop, highlight,
-        outline, palette and opacity.
+        outline, palette, stains and molecules. Molecules, and a crop's image at full resolution, come from the
+        instrument's `files`: those that this connection read the data from, or a folder, store or sample sheet.
         """
         from littoral import plots
+        from littoral.readers.originals import originals_for
 
-        return plots.figure(self.view, name, **options)
+        known = self._transfers.originals.get(self.view.history[0].id)
+        with explained():
+            return plots.figure(self.view, name, known if files is None else originals_for(self.view, files), **options)
 
     def figures(self) -> dict[str, Figure]:
         """Every chart, by title."""

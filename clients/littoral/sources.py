@@ -16,6 +16,7 @@ from littoral.exports.staging import clear_drafts
 from littoral.input_files import holds_data, named_files
 from littoral.readers import MarkerTable, ReadOptions, read_dataset, read_input
 from littoral.readers.files import extension, is_r_file
+from littoral.readers.molecules.unassigned import with_unassigned
 from littoral.restore import Export, RestoredStep, open_export, restore
 from littoral.restore.embeddings import own_embeddings
 from littoral.result import Result
@@ -126,6 +127,10 @@ def upload(
     declaration, output = _read(reads, source, options, genes)
     _announce(output)
     artifact = transfers.upload(declaration, output, None)
+    if output.dataset:
+        transfers.originals[artifact.id] = {
+            each.name: each.originals for each in output.dataset.sections if each.originals
+        }
     transfers.note_inputs(artifact.id, files_of(source))
     return artifact
 
@@ -153,7 +158,7 @@ def _read(
         if reads == "data":
             dataset = read_dataset(source, options)
             embeddings = own_embeddings(Export(source), len(dataset.rows), slice(None))
-            return BeginUploadRequest(kind="dataset"), Output(dataset=dataset, matrices=embeddings)
+            return BeginUploadRequest(kind="dataset"), with_unassigned(Output(dataset=dataset, matrices=embeddings))
         if reads == "model":
             return BeginUploadRequest(kind="model"), Output(model=read_model(Path(source)))
         table = read_input(reads, source, genes)

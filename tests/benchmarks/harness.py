@@ -22,7 +22,7 @@ MEASURE = """
 import os, subprocess, sys
 child = subprocess.Popen(sys.argv[2:])
 _, status, usage = os.wait4(child.pid, 0)
-open(sys.argv[1], "w").write(str(usage.ru_maxrss))
+open(sys.argv[1], "w").write(f"{usage.ru_maxrss} {usage.ru_utime + usage.ru_stime}")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -32,6 +32,7 @@ class Run:
     seconds: float
     peak_gib: float
     stdout: str
+    cpu_seconds: float = 0
 
 
 @contextmanager
@@ -51,7 +52,8 @@ def run_program(*command, env=None, limit=0):
             raise TimeoutError
         if done.returncode:
             raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-        return Run(seconds, int((folder / "peak").read_text()) / 2**20, done.stdout)
+        peak, cpu_seconds = map(float, (folder / "peak").read_text().split())
+        return Run(seconds, peak / 2**20, done.stdout, cpu_seconds)
 
 
 def run_command(*arguments, home=None):

@@ -36,12 +36,12 @@ class Parts:
 
     @classmethod
     def of_view(cls, view: View) -> "Parts":
-        """Of the data, only the columns: its other parts are never amended."""
+        """Of the data, not the matrices: a user's embeddings are never amended."""
         parts = cls()
         for step in view.steps:
             stored = step.stored
             readers = {"column": stored.column, "matrix": stored.matrix, "table": stored.table}
-            names = [name for name in sorted(stored.names) if name[0] == "column" or step is not view.steps[0]]
+            names = [name for name in sorted(stored.names) if name[0] != "matrix" or step is not view.steps[0]]
             parts._add({name: partial(readers[name[0]], name[1]) for name in names}, stored.meanings, stored.reads)
         return parts
 

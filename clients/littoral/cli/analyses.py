@@ -49,7 +49,13 @@ def _option(field: FieldSpec) -> click.Option:
 def _input_files(job: JobSpec, arguments: dict[str, Any]) -> set[Path]:
     from littoral.sources import files_of
 
-    names = ["input", "image", *(field.name for field in job.fields if field.type == "reference")]
+    names = [
+        "input",
+        "image",
+        "alignment",
+        "nuclei",
+        *(field.name for field in job.fields if field.type == "reference"),
+    ]
     given = (value if isinstance(value := arguments.get(name), tuple) else [value] for name in names)
     return {path for values in given for value in values for path in files_of(value)}
 

@@ -81,7 +81,8 @@ def _write_tables(result: Result, folder: Path) -> None:
         name = job.rows_file or job.command.replace("-", "_")
         is_taken = name in (*per_row, *stored.table_names)
         per_row[f"{name}_by_row" if is_taken else name] = result.columns[stored.added_columns]
-    for name, table in result.tables.items():
+    of_data = {name: result.view.table(name) for name in result.view.steps[0].stored.table_names}
+    for name, table in (of_data | result.tables).items():
         if name != OMITTED:
             write_csv(table, folder / f"{Path(name).name}.csv")
     for name, table in per_row.items():

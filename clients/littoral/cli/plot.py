@@ -27,6 +27,10 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
         return text
 
 
+def _names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for each in given for name in each.split(",")] or None
+
+
 def _palette(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> object:
     if given and all("=" in each for each in given):
         return dict(each.rsplit("=", 1) for each in given)
@@ -36,6 +40,7 @@ def _palette(context: click.Context, option: click.Parameter, given: tuple[str, 
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "section": {"multiple": True},
+    "molecules": {"multiple": True, "callback": _names},
     "highlight": {"multiple": True},
     "palette": {"multiple": True, "callback": _palette},
     "crop": {"callback": _numbers},
@@ -60,10 +65,21 @@ def _option(field: dataclasses.Field[Any]) -> click.Option:
     click.Option(["--all", "every_chart"], is_flag=True, help="Write every chart of the result, each to its own file."),
     click.Option(["--format"], type=click.Choice(FORMATS), help="Default: by suffix, or pdf with --all."),
     click.Option(["--dpi"], type=click.IntRange(30, 1200), default=300, show_default=True, help="Of what is pixels."),
+    click.Option(
+        ["--files", "originals"], metavar="PATH", help="The instrument's files, for molecules and sharp crops."
+    ),
     *map(_option, dataclasses.fields(PlotOptions)),
 )
 def plot_command(
-    lab: Lab, result: str, names: tuple[str, ...], out: str, every_chart: bool, format: str, dpi: int, **options: Any
+    lab: Lab,
+    result: str,
+    names: tuple[str, ...],
+    out: str,
+    every_chart: bool,
+    format: str,
+    dpi: int,
+    originals: str | None,
+    **options: Any,
 ) -> tuple[object, str]:
     """Draw genes, states, labels or a chart, as a figure for a paper.
 
@@ -79,11 +95,11 @@ def plot_command(
     format = format or ("pdf" if every_chart else Path(out).suffix.lower().removeprefix("."))
     if format not in FORMATS:
         raise BadInputError("UNKNOWN_FORMAT", f"The name {out} does not give a format. End it in .pdf, .svg or .png.")
-    if every_chart and (names or PlotOptions(**options) != PlotOptions()):
+    if every_chart and (names or originals or PlotOptions(**options) != PlotOptions()):
         raise BadInputError("BAD_OPTION", "--all draws each chart as it is. Leave it out to give names or options.")
     if not every_chart and Path(out).is_dir():
         raise BadInputError("CANNOT_WRITE", f"{out} is a folder. Give a file's name, or --all.")
-    check_target(out, OWNED_AS, inputs := files_of(result))
+    check_target(out, OWNED_AS, inputs := files_of([result, originals]))
     drawn, files = lab.upload(result), [out]
     with published(out, OWNED_AS, inputs) as draft:
         if every_chart:
@@ -93,5 +109,5 @@ def plot_command(
             for title, file in zip(titles, files, strict=True):
                 drawn.plot(title).savefig(draft / file, dpi=dpi)
         else:
-            drawn.plot(names, **options).savefig(draft, format=format, dpi=dpi)
+            drawn.plot(names, files=originals, **options).savefig(draft, format=format, dpi=dpi)
     return {"path": out, "files": files}, f"Wrote {out}" + f": {', '.join(files)}" * every_chart

@@ -64,6 +64,9 @@ def add_contents(adata: ad.AnnData, view: View, counts: CountsChecksum) -> None:
         adata.obsm[OUTLINES] = np.column_stack([offsets[:-1], offsets[1:]])
         own["outlines"] = np.asarray(dataset.boundaries.vertices)
 
+    for at, section in enumerate(dataset.sections):
+        own |= {f"stain_{at}_{number}": np.asarray(stain.jpeg) for number, stain in enumerate(section.stains)}
+
     keys = dict(zip(view.column_names, adata.obs, strict=False))
     current = {step.id: step for step in view.steps}
     steps = []

@@ -1,10 +1,12 @@
 """A SpatialData store: one table, and each section's shapes and image in a coordinate system of its own."""
 
+import io
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
+from PIL import Image as Pillow
 
 from littoral.errors import BadInputError
 from littoral.exports.annotated import annotations
@@ -19,7 +21,7 @@ def write_spatialdata(view: View, path: Path) -> None:
     try:
         from spatialdata import SpatialData
         from spatialdata.models import Image2DModel, ShapesModel, TableModel
-        from spatialdata.transformations import Identity, Scale
+        from spatialdata.transformations import Affine, Identity, Scale
     except ImportError as error:
         raise BadInputError(
             "MISSING_EXTRA", "This format needs SpatialData. Run: pip install 'littoral[spatialdata]'"
@@ -43,6 +45,18 @@ def write_spatialdata(view: View, path: Path) -> None:
                 dims=("c", "y", "x"),
                 c_coords=["r", "g", "b"],
                 transformations={name: Scale([1 / section.image.scale] * 2, axes=("x", "y"))},
+            )
+        for stain, own in zip(
+            section.stains, storable((each.name for each in section.stains), NOT_IN_FILE_NAMES), strict=True
+        ):
+            picture = Pillow.open(io.BytesIO(np.asarray(stain.jpeg).tobytes()))
+            wide, tall = np.subtract(stain.box[2:], stain.box[:2]) / picture.size
+            frame = Affine([[wide, 0, stain.box[0]], [0, tall, stain.box[1]], [0, 0, 1]], ("x", "y"), ("x", "y"))
+            images[f"{name}_{own}"] = Image2DModel.parse(
+                np.moveaxis(np.asarray(picture), 2, 0),
+                dims=("c", "y", "x"),
+                c_coords=["r", "g", "b"],
+                transformations={name: frame},
             )
 
     table = annotations(view, NOT_IN_FILE_NAMES)

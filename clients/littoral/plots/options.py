@@ -34,6 +34,8 @@ class PlotOptions:
     image: bool = _option("Draw the tissue image.", True)
     normalise: bool = _option("Draw genes as log-normalised counts, not as the counts themselves.", True)
     corrected: bool = _option("Draw genes from counts corrected for spill-over, not from raw ones.", False)
+    stains: str | None = _option("The image under the cells, or its channels as A,B. Default: the first stored one.")
+    molecules: str | Sequence[str] | None = _option("Draw these genes' molecules over the map.")
     cautions: bool = _option("Mark absent, doubtful and poor states, labels and sections.", True)
     title: str | None = _option("Replaces the title. An empty one removes it.")
     letters: bool = _option("Letter the panels of a figure that has several.", True)

@@ -18,8 +18,10 @@ from littoral.plots.options import PlotOptions, listed
 from littoral.plots.paper_maps import map_figure
 from littoral.plots.paper_marks import STYLE, drawing_figure
 from littoral.plots.summaries import summarise
+from littoral.plots.underlays import underlay_notes, with_underlays
 from littoral.plots.viewports import chosen_sections, viewports_of
 from littoral.store.cautions import audit_verdicts, caution_tables, cautions_in
+from littoral.store.dataset import Originals
 from littoral.store.output import OUTLINES, Chart
 from littoral.store.view import View
 
@@ -27,6 +29,7 @@ MOST_POINTS, MOST_NAMES = 200_000, 200
 MAP_OPTIONS = [option.name for option in fields(PlotOptions) if option.name not in ("by", "kind")]
 CHART_OPTIONS = ["kind", "palette", "title", "letters"]
 SUMMARY_OPTIONS = ["by", "section", "normalise", "corrected", *CHART_OPTIONS]
+PLAIN_GREY = 0.75
 LONGEST_QUALITATIVE = 20  # a matplotlib colour map with more colours than this is a gradient
 
 
@@ -43,12 +46,16 @@ def charts_of(view: View) -> dict[str, Chart]:
     return charts
 
 
-def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figure:
+def make_figure(view: View, names: Sequence[str], options: PlotOptions, originals: Mapping[str, Originals]) -> Figure:
     if len(names) > MOST_NAMES:
         raise BadInputError("BAD_OPTION", f"A figure takes at most {MOST_NAMES} names, and {len(names):,} were given.")
     cautions = cautions_in([*caution_tables(view.steps), *audit_verdicts(view)]) if options.cautions else None
     layers = Layers(view, Palette([view]), cautions)
     with mpl.rc_context(STYLE):
+        if not names and _shows_tissue(view, options):
+            options.allow_only(MAP_OPTIONS, "A map")
+            plain = Layer("", np.zeros(len(view.ids), np.float32), {}, colours=np.full((1, 3), PLAIN_GREY))
+            return _map(layers, [plain], options.title or "", options, originals)
         chart = _chart_named(view, names, options)
         title = options.title if options.title is not None else chart.title if chart else ""
         if chart and chart.kind == "scatter" and chart.source in view.matrix_names:
@@ -65,7 +72,13 @@ def make_figure(view: View, names: Sequence[str], options: PlotOptions) -> Figur
         if options.by:
             return drawing_figure(title, _summary(layers, shown, options.by, options), options.letters)
         options.allow_only(MAP_OPTIONS, "A map")
-        return _map(layers, shown, title, options)
+        return _map(layers, shown, title, options, originals)
+
+
+def _shows_tissue(view: View, options: PlotOptions) -> bool:
+    """With no name, the cells alone are drawn if what is under or over them is asked for, or is all that there is."""
+    has_stains = view.has_dataset and any(section.stains for section in view.dataset.sections)
+    return bool(options.molecules or options.stains or (has_stains and not charts_of(view)))
 
 
 def _chart_named(view: View, names: Sequence[str], options: PlotOptions) -> Chart | None:
@@ -105,7 +118,9 @@ def _summary(layers: Layers, shown: Sequence[Layer], by: str, options: PlotOptio
     return replace(drawing, note=f"{chart.caption} {drawing.note}".strip())
 
 
-def _map(layers: Layers, shown: Sequence[Layer], title: str, options: PlotOptions) -> Figure:
+def _map(
+    layers: Layers, shown: Sequence[Layer], title: str, options: PlotOptions, originals: Mapping[str, Originals]
+) -> Figure:
     outlined = layers.labelling(options.outline) if options.outline else None
     if outlined and (named := [name for name, colour in (outlined.legend or {}).items() if colour != UNKNOWN]):
         outlined = only_labels(outlined, named)  # unknown rows get no outline
@@ -124,13 +139,15 @@ def _map(layers: Layers, shown: Sequence[Layer], title: str, options: PlotOption
         outlined = replace(outlined, legend=dict.fromkeys(outlined.legend or (), INK))
     highlighted = layers.rows_labelled(listed(options.highlight), shown) if options.highlight else None
     stops = _colours(options.palette, 0) if is_gradient and options.palette else None
-    viewports = viewports_of(layers, shown, options)
+    viewports = with_underlays(layers.view, viewports_of(layers, shown, options), originals, options)
     # Measured genes are as they are, however poor a fit.
     cautions = [] if all(layer.is_gene for layer in shown) else layers.whole_cautions
     notes = [
         f"{each.verdict.capitalize()} {each.kind.replace('_', ' ')}: {'; '.join(each.reasons)}." for each in cautions
     ]
-    return map_figure(title, viewports, shown, outlined, highlighted, stops, options, notes)
+    return map_figure(
+        title, viewports, shown, outlined, highlighted, stops, options, [*underlay_notes(viewports), *notes]
+    )
 
 
 def _recolour(palette: Palette, legends: Sequence[Mapping[str, str]], options: PlotOptions) -> bool:

@@ -22,6 +22,7 @@ from littoral.plots.options import PlotOptions
 from littoral.plots.outlines import rings_of
 from littoral.plots.paper_marks import MOST_VECTOR_MARKS, PaperFigure, add_scale, colour_map
 from littoral.plots.tissue import borders
+from littoral.plots.underlays import draw_molecules, draw_stain, molecule_colours
 from littoral.plots.viewports import Viewport
 from littoral.store.dataset import Array, Image
 
@@ -31,6 +32,7 @@ FONT_POINTS, LEAST_SPOT_POINTS, LEAST_DOT_POINTS = 7, 4, 1.2
 # In inches.
 MARGIN, GAP, LINE, LETTER, SCALE_WIDTH, BAR_HEIGHT = 0.06, 0.06, 0.14, 0.058, 0.62, 0.16
 LETTER_ROOM = 0.17
+USUAL_TINT = 0.15
 LONGEST_IMAGE_SIDE, MOST_OUTLINED = 2500, 50_000
 
 
@@ -128,12 +130,16 @@ def map_figure(
             # Matplotlib buffers a whole page for each rasterised artist in a PDF. Rasterised axes share one.
             axes.set_rasterized(not is_vector and count > MOST_COLUMNS)
             _frame(axes, viewport, float(shape))
-            if options.image and viewport.section and viewport.section.image:
+            if viewport.stain:
+                draw_stain(axes, viewport.stain, viewport, min(LONGEST_IMAGE_SIDE, 900 * panel_width))
+            elif options.image and viewport.section and viewport.section.image:
                 _draw_image(axes, viewport.section.image, viewport.window, panel_width)
             _draw_rows(axes, viewport, layer, scale, highlighted, options, is_vector)
             if own_lines:
                 _draw_borders(axes, own_lines, float(np.clip(0.4 * panel_width, 0.5, 1)))
-            for artist in axes.collections:
+            if viewport.molecules is not None:
+                draw_molecules(axes, viewport, panel_width)
+            for artist in [*axes.collections, *axes.images]:
                 artist.set_clip_path(_clip(axes, viewport.window))
             if len(viewports) > 1 and (not is_table or upper == top):
                 level = 1 + (0.04 + name_height * is_table) / panel_height
@@ -207,7 +213,7 @@ def _keys(
             colours[shorten(name) + f" ({remarks})" * bool(remarks)] = colour
         if colours:
             keys.append(Key(f"Outlines: {layer.name}" if is_outline else layer.name, colours, is_outline))
-    return keys
+    return keys + ([Key("Molecules", genes)] if (genes := molecule_colours(viewports)) else [])
 
 
 def _draw_key(figure: Figure, key: Key, left: float, top: float) -> None:
@@ -255,7 +261,7 @@ def _draw_image(axes: Axes, image: Image, window: Array, inches: float) -> None:
         step = math.ceil(max(right - left, bottom - top) / min(LONGEST_IMAGE_SIDE, 900 * inches))
         pixels = np.asarray(image.pixels[int(top) : int(bottom), int(left) : int(right)])[::step, ::step]
         extent: Any = np.array([left, right, bottom, top]) / image.scale
-        axes.imshow(pixels, extent=extent, aspect="auto").set_clip_path(_clip(axes, window))
+        axes.imshow(pixels, extent=extent, aspect="auto")
 
 
 def _draw_rows(
@@ -288,6 +294,9 @@ def _draw_rows(
     diameter = (
         diameter if options.size else max(diameter, min(1.6 * viewport.diameter, LEAST_DOT_POINTS / points_per_unit))
     )
+    # Cells large enough to see into are only tinted, so that a stain or molecules show through.
+    has_detail = viewport.stain is not None or viewport.molecules is not None
+    is_tinted = has_detail and viewport.diameter * points_per_unit > LEAST_SPOT_POINTS
     rim = min(0.35, 0.06 * diameter * points_per_unit)
     # Without an image, rows that are not highlighted are drawn first, in grey.
     for rows in [is_front] if axes.images else [~is_front, is_front]:
@@ -302,7 +311,20 @@ def _draw_rows(
                 marks.set(edgecolor="white", linewidth=rim if is_legible else 0)
             marks.set(**(paint | {"array": values[part]} if rows is is_front else {"facecolor": FADED}))
             marks.set(alpha=options.opacity, rasterized=not is_vector)
+            if layer.legend == {} and layer.colours is not None and axes.images:  # the cells alone
+                marks.set(array=None, facecolor=INK if np.asarray(axes.images[0].get_array()).mean() > 127 else "white")
+            if is_tinted:
+                _tint(marks, options.opacity, 2 * rim)
             axes.add_collection(marks, autolim=False)
+
+
+def _tint(marks: Collection, opacity: float | None, line: float) -> None:
+    """Outlines in each row's own colour, around a faint fill."""
+    marks.set_alpha(None)
+    marks.update_scalarmappable()
+    edges = np.array(marks.get_facecolor())
+    fills = edges * [1, 1, 1, USUAL_TINT if opacity is None else opacity]
+    marks.set(array=None, facecolor=fills, edgecolor=edges, linewidth=line)
 
 
 def _say_blank(axes: Axes, layer: Layer) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from littoral.errors import BadInputError
 from littoral.plots.drawing import heading, number
 from littoral.plots.layers import Layer, Layers, unknown_name
 from littoral.plots.options import PlotOptions, listed
 from littoral.plots.tissue import dot_diameter, row_spacing, tessellate
-from littoral.store.dataset import Array, Section
+from littoral.store.dataset import Array, Section, Stain
 from littoral.store.view import View
 
 # With more rows than this in view, a tile or a cell's outline is about a pixel, and a dot looks the same.
@@ -31,6 +32,8 @@ class Viewport:
     axes: tuple[str, ...] = ()  # an embedding's
     shapes: list[Array] | None = None  # a polygon for each row, which may be empty
     size: Array | None = None  # the panel's width and height in the positions' unit, where sections share a scale
+    stain: Stain | None = None
+    molecules: pd.DataFrame | None = None  # x, y and gene
 
     @property
     def extent(self) -> Array:

@@ -190,8 +190,8 @@ def _from_vertices(table: pd.DataFrame, name: str, path: Path) -> pd.DataFrame:
 
 
 def _from_geojson(document: Any, path: Path, notes: list[str]) -> pd.DataFrame:
-    features = list(_features(document))
-    drawn = [feature for feature in features if not _is_detection(feature)] or features
+    features = list(features_in(document))
+    drawn = [feature for feature in features if not is_detection(feature)] or features
     polygons, labels, skipped = [], [], 0
     for at, feature in enumerate(drawn):
         properties, own = feature.get("properties") or {}, list(_polygons(feature.get("geometry", feature)))
@@ -209,17 +209,17 @@ def _from_geojson(document: Any, path: Path, notes: list[str]) -> pd.DataFrame:
     return _vertex_table(polygons, labels, PIXELS, path)
 
 
-def _features(node: Any) -> Iterator[dict[str, Any]]:
+def features_in(node: Any) -> Iterator[dict[str, Any]]:
     """QuPath writes a FeatureCollection, a list of features, one feature or bare geometries, and may nest them."""
     if isinstance(node, list) or "features" in node:
         for each in node if isinstance(node, list) else node["features"]:
-            yield from _features(each)
+            yield from features_in(each)
     else:
         yield node
-        yield from _features((node.get("properties") or {}).get("childObjects", []))
+        yield from features_in((node.get("properties") or {}).get("childObjects", []))
 
 
-def _is_detection(feature: dict[str, Any]) -> bool:
+def is_detection(feature: dict[str, Any]) -> bool:
     """Before 0.3, QuPath gave the kind of object as the feature's id."""
     properties = feature.get("properties") or {}
     return bool(DETECTIONS.search(str(properties.get("objectType") or properties.get("object_type") or ""))) or str(

@@ -97,7 +97,7 @@ def assemble(draft: Draft, options: ReadOptions) -> Dataset:
 def _refuse_unheeded(draft: Draft, options: ReadOptions) -> None:
     """Visium HD's ids show that the rows are the bins or the cells that were asked for."""
     ids = draft.rows.index[[0, -1]].astype(str)
-    marks = {"bin_size": f"s_{options.bin_size or 0:03.0f}um_", "segmented": "cellid_"}
+    marks = {"bin_size": f"s_{options.bin_size or 0:03g}um_", "segmented": "cellid_"}
     met = [name for name, mark in marks.items() if mark in ids[0] and mark in ids[-1]]
     options.refuse_all_but(draft.source, *FOR_EVERY_LAYOUT, *met)
     if draft.positions is None and (name := next((each for each in options.given() if each in ABOUT_POSITIONS), None)):

@@ -69,6 +69,8 @@ def read_gem(path: Path, options: ReadOptions) -> Dataset:
         raise BadInputError("MISSING_COLUMN", f"{path} needs the columns geneID, x, y and MIDCount.")
     options = options.without("segmented") if find_column(head.columns, _GEM_CELLS) else options
     options.refuse_all_but(path, *FOR_EVERY_LAYOUT, "bin_size")
+    if (options.bin_size or 0) % 1:
+        raise BadInputError("BAD_OPTION", "For Stereo-seq, --bin-size is a whole number of beads.")
     stated = dict(row[0].lstrip("# ").split("=", 1) for row in head.above if "=" in row[0])
     with reading(path, "a Stereo-seq GEM file"):
         features, columns = _gem_columns(path, head)
@@ -87,7 +89,7 @@ def read_gem(path: Path, options: ReadOptions) -> Dataset:
         ids = [str(cell) for cell in cells]
         positions = np.column_stack([np.bincount(rows, columns[axis]) / np.bincount(rows) for axis in "xy"])
     else:
-        rows, positions, diameter = _bins(columns, binned, options.bin_size, notes, path)
+        rows, positions, diameter = _bins(columns, binned, int(options.bin_size or 0), notes, path)
         ids = [f"{x}_{y}" for x, y in positions.tolist()]
         positions = positions + diameter / 2
     counts = sparse.csr_matrix(
@@ -126,9 +128,7 @@ def _gem_columns(path: Path, head: Head) -> tuple[pd.DataFrame, dict[str, Array]
     return features, {"gene": genes} | {role: np.concatenate(parts.pop(role)) for role in numbers}
 
 
-def _bins(
-    columns: dict[str, Array], stated: int, asked: int | None, notes: list[str], path: Path
-) -> tuple[Array, Array, int]:
+def _bins(columns: dict[str, Array], stated: int, asked: int, notes: list[str], path: Path) -> tuple[Array, Array, int]:
     """Each line's bin, the bins' corners in beads, and their side."""
     x, y = columns["x"], columns["y"]
     probes = slice(None, None, 1 + len(x) // 10_000)

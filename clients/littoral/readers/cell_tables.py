@@ -16,6 +16,7 @@ from littoral.readers.axes import coordinate_columns, is_coordinate, microns_by_
 from littoral.readers.features import CONTROL_NAME, STAIN
 from littoral.readers.files import some
 from littoral.readers.large_text import Head, read_dense, read_head
+from littoral.readers.molecules.table import GENE_COLUMNS
 from littoral.readers.options import ReadOptions
 from littoral.readers.phenotypes import take_phenotypes
 from littoral.readers.sections import SECTION_COLUMNS, find_sections
@@ -38,17 +39,6 @@ KNOWN_COLUMNS = [
 ]  # they mark the header
 FEWEST_ROWS, JUDGED_VALUES = 20, 2**20
 _IDS = ("cell_id", "Object ID", "id", "barcode", "cell", "label", "")
-_GENE_COLUMNS = (
-    "gene",
-    "genes",
-    "target",
-    "target_name",
-    "feature_name",
-    "feature",
-    "gene_name",
-    "geneID",
-    "gene_symbol",
-)
 MOST_TRAITS = 8  # columns of numbers that describe a molecule, such as its quality and its distance from a nucleus
 _ID = re.compile(r"[_. ](id|ID|Id)([_. ]|$)|[a-z]ID$")
 _AKOYA = re.compile(r"cyc_?\d+_ch_?\d+:(.+)|(.+):cyc_?\d+_ch_?\d+", re.IGNORECASE)
@@ -84,12 +74,13 @@ def read_cell_table(path: Path, options: ReadOptions) -> Dataset:
     texts = [id_column, *(find_column(names, [name]) for name in (*SECTION_COLUMNS, options.section_column or "image"))]
     named = [need_column(names, [name], path) for name in (options.metadata or "").split(",") if name]
     channels, is_instrument = _channels(head, {*axes, *texts, *named})
-    gene = find_column([name for name in names if name not in named], _GENE_COLUMNS)
+    gene = find_column([name for name in names if name not in named], GENE_COLUMNS)
     if gene is not None and len(channels) <= MOST_TRAITS:
         raise BadInputError(
             "NOT_CELLS",
             f"{path} has a row for each transcript or gene (in the column {gene!r}), not for each cell. Give the "
-            "instrument's folder, or a table with a row for each cell and a column for each gene.",
+            "instrument's folder, or a table with a row for each cell and a column for each gene. To count "
+            "transcripts, give --bin-size or --molecules.",
         )
     rows, counts = read_dense(path, head, list(channels), texts)
     numeric = rows.select_dtypes("number").dropna(axis=1, how="all")  # some may have been empty at the top

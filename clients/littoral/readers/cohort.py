@@ -10,7 +10,7 @@ from littoral.errors import BadInputError
 from littoral.readers import matrices
 from littoral.readers.assemble import with_unique_ids
 from littoral.readers.files import check_limit, some
-from littoral.readers.options import ReadOptions
+from littoral.readers.options import FROM_IMAGE, ReadOptions
 from littoral.store.dataset import Boundaries, Dataset
 from littoral.store.selection import select_rows
 
@@ -37,6 +37,8 @@ def only_section(dataset: Dataset, name: str) -> Dataset:
 def refuse_one_image(options: ReadOptions, source: object) -> None:
     if options.image:
         raise BadInputError("BAD_IMAGE", f"{source} holds several sections. Give each its image in a sample sheet.")
+    if options.nuclei not in (None, FROM_IMAGE):
+        raise BadInputError("BAD_OPTION", f"{source} holds several sections. Give each its nuclei in a sample sheet.")
 
 
 def concatenate(parts: Sequence[Dataset], source: object) -> Dataset:

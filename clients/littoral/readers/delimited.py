@@ -62,7 +62,7 @@ def read_rows(file: IO[str], source: object, size: int = BLOCK_CHARACTERS, lines
         check_limit("bytes of text", total, source)
         if "\0" in more or _END in more:
             raise BadInputError("DAMAGED_FILE", f"{source} is not text. Save it as CSV (UTF-8) or as .xlsx.")
-        delimiter = delimiter or _delimiter_of(text)
+        delimiter = delimiter or delimiter_of(text)
         if rows := _split(text, delimiter):
             text = ""
             yield rows
@@ -70,7 +70,7 @@ def read_rows(file: IO[str], source: object, size: int = BLOCK_CHARACTERS, lines
         raise BadInputError("DAMAGED_FILE", f"{source} opens a quotation mark that it never closes. Remove or pair it.")
 
 
-def _delimiter_of(text: str) -> str:
+def delimiter_of(text: str) -> str:
     """The one that splits the most lines. On a tie the rarer wins, since commas also occur in names and numbers."""
     lines = re.sub(r'"[^"]*"', '""', text[:PROBE_BYTES]).split("\n", 200)[:200]
     marks = "\t;,|" + " " * any('"" ""' in line for line in lines[:2])  # R's write.table

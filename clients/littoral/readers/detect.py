@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from littoral.errors import BadInputError
-from littoral.readers import beads, cell_tables, cohort, imaging, legacy_st, spatialdata, visium
+from littoral.readers import beads, cell_tables, cohort, imaging, legacy_st, originals, spatialdata, visium, visium_hd
 from littoral.readers.anndata_files import read_anndata, slots_in_memory, slots_on_disk
 from littoral.readers.files import Bundle, entries, existing, extension, is_r_file, prefix_before, reading, some
 from littoral.readers.large_text import read_head
-from littoral.readers.options import ReadOptions
+from littoral.readers.molecules.table import holds_molecules
+from littoral.readers.options import FROM_IMAGE, ReadOptions
 from littoral.readers.sample_sheet import is_sample_sheet, read_sample_sheet
 from littoral.run_record import RESULT_FILE, is_for_results, outputs_in
 from littoral.store.dataset import Dataset
@@ -35,7 +36,7 @@ _BUNDLES: tuple[tuple[tuple[str, ...], tuple[str, ...], Callable[[Bundle, ReadOp
     (imaging.MERSCOPE, ("cell_metadata.csv",), imaging.read_merscope),
     (imaging.COSMX, ("metadata_file.csv",), imaging.read_cosmx),
     (beads.SLIDESEQ + beads.CURIO, ("BeadLocationsForR.csv", "MatchedBeadLocation.csv"), beads.read_slideseq),
-    (visium.CELLS, ("cell_segmentations.geojson",), visium.read_hd_cells),
+    (visium_hd.CELLS, ("cell_segmentations.geojson",), visium_hd.read_hd_cells),
     ((*visium.RAW, *visium.FILTERED), visium.POSITIONS, _read_ten_x),
 )
 _TEXT = (".csv", ".tsv", ".txt")
@@ -59,7 +60,7 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
         options.refuse_all_but("Data that was already read")
         return source
     if hasattr(source, "obs") and hasattr(source, "var"):
-        return read_anndata(slots_in_memory(source), options)
+        return _with_nuclei(partial(read_anndata, slots_in_memory(source)), options)
     if not isinstance(source, str | os.PathLike):
         raise BadInputError("UNKNOWN_FORMAT", f"Expected a path or an AnnData, not a {type(source).__name__}.")
     path = existing(source)
@@ -69,12 +70,27 @@ def read_source(source: Any, options: ReadOptions) -> Dataset:
         return _read_sample(path, options)
 
 
+def _with_nuclei(read: Reader, options: ReadOptions) -> Dataset:
+    """Nuclei that become rows are the reader's own affair. Any layout of spots can have them counted."""
+    options.check_together()
+    if not options.nuclei or options.segmented or options.molecules:
+        return read(options)
+    from littoral.readers.slides.nuclei import with_nuclei
+
+    if options.nuclei != FROM_IMAGE:
+        existing(options.nuclei)
+    return with_nuclei(read(options.without("nuclei")), options)
+
+
 def _read_sample(path: Path, options: ReadOptions) -> Dataset:
-    options.check()
+    return _with_nuclei(partial(_read_files, path), options)
+
+
+def _read_files(path: Path, options: ReadOptions) -> Dataset:
     if path.is_dir():
         samples = _samples_in(path, options, tables=False) or _samples_in(path, options, tables=True)
         if not samples and RESULT_FILE in outputs_in(path):
-            return _read_sample(existing(path / RESULT_FILE), options)
+            return _read_files(existing(path / RESULT_FILE), options)
     else:
         samples = _samples_of_file(path, options)
     if not samples:
@@ -131,10 +147,14 @@ def _file_reader(path: Path, options: ReadOptions) -> Reader | None:
         return partial(read_r_file, path)
     if extension(path) == ".gem":
         return partial(beads.read_gem, path)
+    if extension(path) == ".parquet" and holds_molecules(path):
+        return partial(originals.read_molecules, path)
     if extension(path) in _TEXT:
         head = read_head(path, cell_tables.KNOWN_COLUMNS)
         if beads.is_gem(head):
             return partial(beads.read_gem, path)
+        if (options.molecules or options.bin_size) and holds_molecules(path):
+            return partial(originals.read_molecules, path)
         if cell_tables.has_cells(head, options):
             return None if {"new_x", "pixel_x"} <= set(head.columns[:7]) else partial(cell_tables.read_cell_table, path)
         if legacy_st.is_legacy_table(head):
@@ -161,8 +181,8 @@ def _samples_in(folder: Path, options: ReadOptions, depth: int = 0, *, tables: b
         return {folder.stem: partial(spatialdata.read_spatialdata, folder)}
     if (folder / "obs").is_dir() and (folder / "var").is_dir():
         return {folder.stem: lambda settings: read_anndata(slots_on_disk(folder), settings)}
-    if visium.hd_bins(folder) or (folder / "segmented_outputs").is_dir():
-        return {name: partial(visium.read_hd, folder)}
+    if visium_hd.hd_bins(folder) or (folder / "segmented_outputs").is_dir():
+        return {name: partial(visium_hd.read_hd, folder)}
     for anchors, _, read in _BUNDLES:
         if prefixes := _prefixes(folder, anchors):
             bundles = [_bundle(folder, prefix, prefixes) for prefix in prefixes]
@@ -182,7 +202,8 @@ def _samples_in(folder: Path, options: ReadOptions, depth: int = 0, *, tables: b
         for each, reader_of_sample in inside.items():
             samples[path.name.removesuffix(".zarr") if len(inside) == 1 else f"{path.name}_{each}"] = reader_of_sample
     for path in files if tables else stored:
-        if reader := _file_reader(path, options):
+        is_passed_over = extension(path) == ".parquet" and not (options.molecules or options.bin_size)
+        if not is_passed_over and (reader := _file_reader(path, options)):
             stem = legacy_st.section_name(path)
             samples[path.name if stem in samples else stem] = reader
     return samples

@@ -27,7 +27,7 @@ CONTROL_NAME = (
     r"(NegPrb|Negative|SystemControl|FalseCode)[-_. ]?\d|(NegControl|Unassigned)(Probe|Codeword)[-_.]"
     r"|(Blank|antisense|Intergenic.Region)[-_.]\w|Blank\d"
 )
-_NO_GENE = {
+NO_GENE = {
     CONTROLS: CONTROL_NAME,
     "features that are no gene": r"X?__(ambiguous|no.feature|too.low|not.aligned|alignment)|DeprecatedCodeword[-_]"
     r"|(total(_counts)?|nCount_\w+|nFeature_\w+)$",
@@ -81,7 +81,7 @@ def split_features(draft: "Draft", rows: pd.DataFrame, are_counts: bool) -> tupl
     codes, stated = pd.factorize(features["kind"].astype(str)) if "kind" in features else ([0] * len(names), [GENES])
     kinds = np.array([each if each == GENES else _kind_of_feature(each) for each in stated], object)[codes]
     is_stated = kinds != GENES
-    for kind, shape in (*_NO_GENE.items(), *(() if are_counts else _NO_MARKER.items())):
+    for kind, shape in (*NO_GENE.items(), *(() if are_counts else _NO_MARKER.items())):
         kinds[pc.match_substring_regex(names, f"(?i)^(?:{shape})").to_numpy(False) & ~is_stated] = kind
     is_gene = kinds == GENES
     if not is_gene.any():

@@ -97,11 +97,13 @@ def reading(path: object, expected: str, *more: type[Exception]) -> Iterator[Non
 
 
 @contextmanager
-def optional(notes: list[str], what: str) -> Iterator[None]:
-    """A damaged optional file never blocks counts and positions."""
+def optional(notes: list[str], what: str, *, is_needed: bool = False) -> Iterator[None]:
+    """A damaged optional file never blocks counts and positions, unless the user asked for it."""
     try:
         yield
     except BadInputError as error:
+        if is_needed:
+            raise
         notes.append(f"Read without {what}: {error}")
 
 

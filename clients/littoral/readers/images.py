@@ -1,6 +1,5 @@
 """A section's picture, and the patch of histology under each spot."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +7,15 @@ from typing import Any
 
 import numpy as np
 from PIL import Image as Pillow
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from littoral.errors import BadInputError
 from littoral.readers import image_fit
-from littoral.readers.files import check_claim, check_limit, existing, extension, open_bytes, optional, reading
+from littoral.readers.files import check_claim, check_limit, existing, extension, optional, reading
 from littoral.readers.options import ReadOptions
+from littoral.readers.originals import Files
 from littoral.readers.scales import neighbour_distances
+from littoral.readers.slides.pictures import Picture, as_bytes, picture_of
+from littoral.readers.slides.pyramids import COLOUR_MODES, IMAGE, TIFFS, open_picture, open_pyramid
 from littoral.store.dataset import Array, Dataset, Image
 
 PATCH_SIDE = 26
@@ -25,7 +25,6 @@ MOST_PATCHES = 250_000
 BAND_PIXELS = 2**25
 USUAL_SIDES = {"lowres": 600, "hires": 2000}
 SHARE_INSIDE, SMALLEST_REACH = 0.98, 0.3
-_COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK", "YCbCr")
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptio
     if options.image and dataset.platform in ("xenium", "merscope") and not (options.image_scale or any(own.values())):
         raise BadInputError(
             "BAD_IMAGE",
-            f"The positions are in µm, not in the pixels of {options.image}. Align the scan with the instrument's "
-            "frame, and give its pixels in one µm with --image-scale; or leave out --image.",
+            f"The positions are in µm, not in the pixels of {options.image}. Give its --alignment, as Xenium "
+            "Explorer saves it, or its pixels in one µm with --image-scale if it lies as the instrument's frame does.",
         )
     notes, sections, patches = list(dataset.notes), list(dataset.sections), None
     is_tissue = np.broadcast_to(dataset.rows.get("in_tissue", True), len(dataset.rows))
@@ -86,8 +85,8 @@ def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptio
         if is_swapped:
             notes.append(f"The coordinates of {section.name} had y first, as its image shows. They were swapped.")
             dataset, positions = _swapped(dataset, rows), positions[:, ::-1]
-        picture, scale = loaded
-        sections[at] = replace(section, image=_drawable(picture, scale))
+        picture, scale, files = loaded
+        sections[at] = replace(section, image=_drawable(picture, scale), originals=files)
         if diameter and (reason := _why_no_patches(picture, diameter * scale, len(dataset.rows))):
             if options.image and len(dataset.rows) <= MOST_PATCHES:
                 raise BadInputError("BAD_IMAGE", f"{options.image} gives no histology: {reason}. Supply the H&E scan.")
@@ -101,10 +100,10 @@ def with_images(dataset: Dataset, own: dict[str, list[Scan]], options: ReadOptio
 
 def _first_to_fit(
     options: ReadOptions, own: list[Scan], tissue: Array, diameter: float | None, may_swap: bool, notes: list[str]
-) -> tuple[tuple[Pillow.Image, float] | None, bool]:
+) -> tuple[tuple[Pillow.Image, float, Files] | None, bool]:
     """Also returns whether it fits only with x and y swapped, which takes a clean fit."""
     problems: list[BadInputError] = []
-    for scan in [_named_scan(options, own)] if options.image else own:
+    for scan in [named_scan(options, own)] if options.image else own:
         for is_swapped in (False, True) if may_swap else (False,):
             try:
                 asked = (
@@ -132,7 +131,7 @@ def _swapped(dataset: Dataset, rows: Array) -> Dataset:
     return replace(dataset, positions=np.where(is_own, positions[:, ::-1], positions), boundaries=drawn)
 
 
-def _named_scan(options: ReadOptions, own: list[Scan]) -> Scan:
+def named_scan(options: ReadOptions, own: list[Scan]) -> Scan:
     path = existing(str(options.image))
     full_size = None
     with optional([], "an image"):
@@ -151,7 +150,9 @@ def _named_scan(options: ReadOptions, own: list[Scan]) -> Scan:
     )
 
 
-def _load(scan: Scan, positions: Array, diameter: float | None, most_on_glass: float) -> tuple[Pillow.Image, float]:
+def _load(
+    scan: Scan, positions: Array, diameter: float | None, most_on_glass: float
+) -> tuple[Pillow.Image, float, Files]:
     """The picture, shrunk as far as the patches allow, and the scale that puts the spots on its tissue."""
     name = scan.source if isinstance(scan.source, Path) else "within the data"
     size, remedy = _size_of(scan.source), "Supply the scan that the coordinates refer to, or give --image-scale."
@@ -170,7 +171,7 @@ def _load(scan: Scan, positions: Array, diameter: float | None, most_on_glass: f
     most = max(size) / PICTURE_SIDE
     if diameter and len(positions) <= MOST_PATCHES:
         most = min(most, diameter * scan.scale / PATCH_SIDE)
-    with reading(name, "a JPEG, PNG or TIFF image"):
+    with reading(name, IMAGE):
         picture, shrunk = _decode(scan.source, max(1, int(most)))
     glass = image_fit.glass_of(picture)
     shares = {each: image_fit.share_on(glass, positions * each / size) for each in scales}
@@ -183,7 +184,18 @@ def _load(scan: Scan, positions: Array, diameter: float | None, most_on_glass: f
             f"The image {name} does not fit: {shares[scale]:.0%} of the spots lie on bare glass, as if it were "
             f"turned, resized or of another section. {remedy}",
         )
-    return picture, scale / shrunk
+    return picture, scale / shrunk, scan_files(scan.source, scale)
+
+
+def scan_files(source: Any, scale: float) -> Files:
+    """The scan at full size, in which nuclei may be counted."""
+    name, frame = source.name if isinstance(source, Path) else "the data's image", np.diag([1 / scale, 1 / scale, 1])
+
+    def pictures(_: list[str]) -> list[Picture]:
+        pyramid = open_pyramid(source, keep=True)
+        return [picture_of(name, [(replace(pyramid, is_colour=len(pyramid.names) in (3, 4)), frame)])]
+
+    return Files(pictures)
 
 
 def _lie_inside(pixels: Array, size: tuple[int, int]) -> bool:
@@ -191,85 +203,44 @@ def _lie_inside(pixels: Array, size: tuple[int, int]) -> bool:
 
 
 def _size_of(source: Any) -> tuple[int, int]:
-    if not isinstance(source, Path):
-        return source.shape[1], source.shape[0]
-    with reading(source, "a JPEG, PNG or TIFF image"):
-        if not _is_tiff(source):
-            return _open(source).size
-        import tifffile
-
-        with open_bytes(source) as file, tifffile.TiffFile(file) as tiff:
-            return _level_size(tiff.series[0])
-
-
-def _level_size(level: Any) -> tuple[int, int]:
-    return level.shape[level.axes.index("X")], level.shape[level.axes.index("Y")]
-
-
-def _is_tiff(path: Path) -> bool:
-    return extension(path) in (".tif", ".tiff", ".btf", ".svs")
-
-
-def _open(path: Path) -> Pillow.Image:
-    # `Image.open` refuses real scans as bombs, by a limit that only a global can change; ours is checked instead.
-    with open_bytes(path) as file:
-        content = io.BytesIO(file.read(2**24 + 4 * path.stat().st_size))  # GEO gzips images
-    picture = PngImageFile(content) if content.getvalue().startswith(b"\x89PNG") else JpegImageFile(content)
-    check_claim(picture.width * picture.height, path)
-    return picture
+    return open_pyramid(source).sizes[0] if isinstance(source, Path) else (source.shape[1], source.shape[0])
 
 
 def _decode(source: Any, shrink: int) -> tuple[Pillow.Image, float]:
-    if isinstance(source, Path) and _is_tiff(source):
+    if isinstance(source, Path) and extension(source) in TIFFS:
         return _decode_tiff(source, shrink)
-    picture = _open(source) if isinstance(source, Path) else _from_array(np.asarray(source))
+    picture = open_picture(source) if isinstance(source, Path) else _from_array(np.asarray(source))
     width = picture.width
     picture.draft(None, (picture.width // shrink, picture.height // shrink))  # JPEG decodes at a half to an eighth
     check_limit("pixels decoded at once", picture.width * picture.height, source)
     drafted = round(width / picture.width)
-    mode = "RGB" if picture.mode in _COLOUR_MODES else "L"
+    mode = "RGB" if picture.mode in COLOUR_MODES else "L"
     picture = picture if picture.mode == mode else picture.convert(mode)
     return picture.reduce(max(1, shrink // drafted)), drafted * max(1, shrink // drafted)
 
 
 def _decode_tiff(path: Path, shrink: int) -> tuple[Pillow.Image, float]:
     """From the smallest pyramid level that is fine enough, one band of rows at a time."""
-    import tifffile
-    import zarr
-
-    class WholeTiles(zarr.storage.WrapperStore[Any]):
-        """zarr 3.5 asks for parts of tiles, and tifffile gives only whole ones."""
-
-        async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-            tile = await self._store.get(key, prototype)
-            return tile if tile is None or byte_range is None else tile[byte_range.start : byte_range.end]
-
-    with open_bytes(path) as file, tifffile.TiffFile(file) as tiff:
-        series = tiff.series[0]
-        check_claim(np.prod(_level_size(series), dtype=float), path)
-        steps = [_level_size(series)[0] / _level_size(level)[0] for level in series.levels]
-        level = max(at for at, step in enumerate(steps) if step <= shrink * 1.01)
-        axes, (width, rows) = series.levels[level].axes, _level_size(series.levels[level])
-        factor = max(1, int(shrink / steps[level]))
-        check_limit("pixels decoded at once", width * rows / factor**2, path)
-        pixels: Any = zarr.open(WholeTiles(series.aszarr(level=level)), mode="r")
-        height = max(1, BAND_PIXELS // width // factor) * factor
-        bands = []
-        for top in range(0, rows, height):
-            band = pixels[tuple(slice(top, top + height) if axis == "Y" else slice(None) for axis in axes)]
-            band = np.moveaxis(band, (axes.index("Y"), axes.index("X")), (0, 1))
-            bands.append(np.asarray(_from_array(band.reshape(*band.shape[:2], -1)).reduce(factor)))
+    pyramid = open_pyramid(path)
+    check_claim(np.prod(pyramid.sizes[0], dtype=float), path)
+    steps = [pyramid.sizes[0][0] / width for width, _ in pyramid.sizes]
+    level = max(at for at, step in enumerate(steps) if step <= shrink * 1.01)
+    (width, rows), factor = pyramid.sizes[level], max(1, int(shrink / steps[level]))
+    check_limit("pixels decoded at once", width * rows / factor**2, path)
+    height, channels = max(1, BAND_PIXELS // width // factor) * factor, range(3 if len(pyramid.names) in (3, 4) else 1)
+    bands = [
+        np.asarray(
+            _from_array(pyramid.read(level, (0, top, width, min(top + height, rows)), 1, channels)).reduce(factor)
+        )
+        for top in range(0, rows, height)
+    ]
     return Pillow.fromarray(np.concatenate(bands)), steps[level] * factor
 
 
 def _from_array(pixels: Array) -> Pillow.Image:
     if pixels.ndim == 3:
         pixels = pixels[..., :3] if pixels.shape[2] in (3, 4) else pixels[..., 0]
-    if pixels.dtype == np.uint16:
-        pixels = pixels >> 8
-    elif pixels.dtype.kind == "f":
-        pixels = (np.nan_to_num(pixels) * (255 if np.nanmax(pixels) <= 1 else 1)).round().clip(0, 255)
-    return Pillow.fromarray(np.ascontiguousarray(pixels, dtype=np.uint8))
+    return Pillow.fromarray(as_bytes(pixels))
 
 
 def _drawable(picture: Pillow.Image, scale: float) -> Image:

@@ -1,6 +1,8 @@
 """Imaging platforms that count transcripts in segmented cells: Xenium, MERSCOPE and CosMx."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +12,19 @@ import pyarrow.compute as pc
 
 from littoral.errors import BadInputError
 from littoral.readers import matrices, tenx
-from littoral.readers.assemble import Draft, assemble, coordinates, join, outlines, polygon_outlines
+from littoral.readers.assemble import Draft, assemble, coordinates, join, outlines, polygon_outlines, scaling
 from littoral.readers.axes import microns_by_columns
 from littoral.readers.delimited import read_text
 from littoral.readers.files import Bundle, extension, optional, reading, some
 from littoral.readers.large_text import read_columns, read_head, read_matrix
+from littoral.readers.molecules.table import open_molecules
 from littoral.readers.options import FOR_EVERY_LAYOUT, ReadOptions
+from littoral.readers.originals import OF_ORIGINALS, Files, for_cells, with_originals
+from littoral.readers.slides.instruments import cosmx_pictures, merscope_pictures, xenium_pictures
+from littoral.readers.slides.pictures import Picture
 from littoral.readers.tables import column_key, find_column, need_column, numbers_of, read_parquet
 from littoral.store.dataset import Boundaries, Dataset, Section
+from littoral.store.pixels import XENIUM_MICRONS_PER_PIXEL
 
 XENIUM = ("cell_feature_matrix.h5", "cell_feature_matrix")
 XENIUM_CELLS = ("cells.parquet", "cells.csv")
@@ -47,16 +54,36 @@ def _place(draft: Draft, cells: pd.DataFrame, columns: tuple[str, str], path: Pa
     draft.rows = rows.drop(columns="", errors="ignore").dropna(axis=1, how="all")
 
 
+def _finished(
+    draft: Draft, bundle: Bundle, options: ReadOptions, pictures: Callable[[list[str]], list[Picture]], *tables: str
+) -> Dataset:
+    dataset = assemble(draft, for_cells(options))
+    files = Files(pictures, lambda: open_molecules(bundle.need("the table of transcripts", *tables)))
+    return with_originals(dataset, [files] * len(dataset.sections), options)
+
+
 def read_xenium(bundle: Bundle, options: ReadOptions) -> Dataset:
     draft = tenx.read_counts(bundle.need("the count matrix", *XENIUM, "matrix.mtx"), "xenium")
     path = bundle.need("the table of cells", *XENIUM_CELLS)
     cells = read_columns(path, ["cell_id"])
     _place(draft, cells.set_index(need_column(cells, ["cell_id"], path)), ("x_centroid", "y_centroid"), path)
-    draft.section = Section(bundle.name, 1.0)
+    microns = _xenium_pixel(bundle, draft.notes)
+    draft.section = Section(
+        bundle.name, 1.0, to_pixels=None if microns == XENIUM_MICRONS_PER_PIXEL else scaling(1 / microns)
+    )
     if not options.skip_images and (drawn := bundle.find("cell_boundaries.parquet", "cell_boundaries.csv")):
         with optional(draft.notes, "cell outlines"), reading(drawn, "a table of cell_id, vertex_x and vertex_y"):
             draft.boundaries = _xenium_outlines(drawn, draft.rows.index)
-    return assemble(draft, options)
+    pictures = partial(xenium_pictures, bundle, microns, np.asarray(draft.positions))
+    return _finished(draft, bundle, options, pictures, "transcripts.parquet", "transcripts.csv")
+
+
+def _xenium_pixel(bundle: Bundle, notes: list[str]) -> float:
+    if run := bundle.find("experiment.xenium"):
+        with optional(notes, "the run's pixel size"), reading(run, "JSON", AttributeError):
+            if 0 < (microns := float(json.load(read_text(run)).get("pixel_size", 0))) < np.inf:
+                return microns
+    return XENIUM_MICRONS_PER_PIXEL
 
 
 def _xenium_outlines(path: Path, ids: pd.Index) -> Boundaries:
@@ -73,7 +100,7 @@ def _xenium_outlines(path: Path, ids: pd.Index) -> Boundaries:
 
 def read_merscope(bundle: Bundle, options: ReadOptions) -> Dataset:
     matrix = bundle.need("the count matrix", *MERSCOPE)
-    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT)  # before minutes of reading
+    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT, *OF_ORIGINALS)  # before minutes of reading
     head = read_head(matrix)
     labels, genes, counts = read_matrix(matrix, head, 2 if head.columns[1:2] == ["cell"] else 1)
     draft = Draft(
@@ -103,7 +130,8 @@ def read_merscope(bundle: Bundle, options: ReadOptions) -> Dataset:
             shapes = shapely.from_wkb(table["Geometry"].to_numpy(), on_invalid="ignore")
             owners = draft.rows.index.get_indexer(table["EntityID"])
             draft.boundaries = polygon_outlines(owners, shapes, len(draft.rows))
-    return assemble(draft, options)
+    pictures = partial(merscope_pictures, bundle, draft.section, np.asarray(draft.positions))
+    return _finished(draft, bundle, options, pictures, "detected_transcripts.csv", "detected_transcripts.parquet")
 
 
 def _mosaic_frame(bundle: Bundle) -> tuple[float, ...] | None:
@@ -122,7 +150,7 @@ def _mosaic_frame(bundle: Bundle) -> tuple[float, ...] | None:
 
 def read_cosmx(bundle: Bundle, options: ReadOptions) -> Dataset:
     matrix = bundle.need("the count matrix", *COSMX)
-    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT)
+    options.refuse_all_but(matrix, *FOR_EVERY_LAYOUT, *OF_ORIGINALS)
     head = read_head(matrix)
     leading = [at for at, name in enumerate(head.columns[:6]) if column_key(name) in ("fov", "cellid", "cell")]
     labels, genes, counts = read_matrix(matrix, head, max(leading, default=0) + 1)
@@ -146,7 +174,8 @@ def read_cosmx(bundle: Bundle, options: ReadOptions) -> Dataset:
             rows = draft.rows.index.get_indexer([f"{cell}_{fov}" for fov, cell in owners])
             vertices = table[["x_global_px", "y_global_px"]].to_numpy(float)
             draft.boundaries = outlines(rows[codes], vertices, len(draft.rows))
-    return assemble(draft, options)
+    pictures = partial(cosmx_pictures, bundle, draft.rows.filter(regex="^fov$|^Center"))
+    return _finished(draft, bundle, options, pictures, "tx_file.csv")
 
 
 def _cosmx_ids(table: pd.DataFrame, path: Path) -> pd.Index:

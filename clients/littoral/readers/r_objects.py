@@ -125,7 +125,7 @@ def _seurat(seurat: Value, name: str, options: ReadOptions) -> Dataset:
         is_derived = "SCTAssay" in assays[assay].classes or assay in ("integrated", "sketch")
         return is_derived, not _GENE_ASSAYS.match(assay), assay not in active, not assay.endswith("008um")
 
-    ending = f"{options.bin_size:03d}um" if options.bin_size else "Polygons" if options.segmented else ""
+    ending = f"{options.bin_size:03g}um" if options.bin_size else "Polygons" if options.segmented else ""
     fitting = [assay for assay in assays if assay.endswith(ending)]
     if not fitting and any(map(_HD_ASSAY.search, assays)):
         raise BadInputError(

@@ -16,7 +16,7 @@ from littoral.readers.annotations import FILE, POLYGON, SELECTION, read_annotati
 from littoral.readers.axes import coordinate_columns
 from littoral.readers.delimited import open_text, read_rows
 from littoral.readers.files import check_limit, extension, reading, some
-from littoral.readers.options import ReadOptions, flag
+from littoral.readers.options import FROM_IMAGE, ReadOptions, flag
 from littoral.readers.tables import WORKBOOKS, find_column, need_column, read_table, spelt_alike, typed
 from littoral.store.dataset import Dataset
 
@@ -43,6 +43,7 @@ _COLUMNS = {
     "image": ("image", "image_path", "histology"),
     "annotations": ("annotations", "annotation", "annotation_path", "pathology_annotation"),
 }
+FILE_COLUMNS = ["path", "image", "annotations", "alignment", "nuclei"]
 LARGEST_SHEET = 2**20
 _DESIGN = ("patient", "group", "batch")
 _OPTION_TYPES = {option.name: get_args(option.type)[0] for option in fields(ReadOptions)}
@@ -120,9 +121,10 @@ def _read_sheet(path: Path) -> pd.DataFrame:
     if sheet["section"].duplicated().any():
         repeated = some(sheet["section"][sheet["section"].duplicated()])
         raise BadInputError("REPEATED_SECTION", f"{path} names the section {repeated} twice. Give each its own name.")
-    for column in sheet.columns.intersection(["path", "image", "annotations"]):
+    for column in sheet.columns.intersection(FILE_COLUMNS):
         sheet[column] = [
-            _resolved(text, name, path) for text, name in zip(sheet[column], sheet["section"], strict=True)
+            text if (column, text) == ("nuclei", FROM_IMAGE) else _resolved(text, name, path)
+            for text, name in zip(sheet[column], sheet["section"], strict=True)
         ]
     for column in sheet.columns.intersection(_DESIGN):
         _check_spelling(sheet[column], path)

@@ -27,6 +27,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "microns_per_unit": next(iter(scales)) if len(scales) == 1 else None,
         "columns": [str(name) for name in dataset.rows.columns],
         "outlines": dataset.boundaries is not None,
+        "stains": list(dict.fromkeys(stain.name for section in dataset.sections for stain in section.stains)),
         "set_aside": dataset.set_aside,
         "section_details": [
             {
@@ -34,7 +35,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
                 "rows": int(sizes[at]),
                 "features": len(dataset.genes) if dataset.measured is None else int(dataset.measured[at].sum()),
                 "microns_per_unit": section.microns_per_unit,
-                "image": section.image is not None,
+                "image": section.image is not None or bool(section.stains),
                 "histology": at in with_patches,
             }
             for at, section in enumerate(dataset.sections)

@@ -11,9 +11,8 @@ import pandas as pd
 
 from littoral.errors import BadInputError
 from littoral.readers import tenx
-from littoral.readers.assemble import Draft, assemble, coordinates, join, outlines
-from littoral.readers.cohort import as_sample
-from littoral.readers.files import Bundle, entries, extension, open_bytes, optional, reading, small_bytes, some
+from littoral.readers.assemble import Draft, assemble, coordinates, join
+from littoral.readers.files import Bundle, extension, optional, reading, small_bytes, some
 from littoral.readers.images import Scan, scans_of, with_images
 from littoral.readers.large_text import read_columns
 from littoral.readers.options import ReadOptions
@@ -30,9 +29,6 @@ POSITIONS = (
     "tissue_positions_list.csv",
     "tissue_positions_list.txt",
 )
-CELLS = ("filtered_feature_cell_matrix.h5", "filtered_feature_cell_matrix")
-RAW_CELLS = ("raw_feature_cell_matrix.h5", "raw_feature_cell_matrix")
-DEFAULT_BIN = 8
 IMPOSSIBLE_DIAMETER = 20_000  # µm, wider than a slide
 UNLISTED_SHARE = 0.025
 _COLUMNS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
@@ -72,14 +68,14 @@ def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None 
     if outside := int((~draft.rows["in_tissue"]).sum()):
         draft.notes.append(f"{outside:,} spots lie outside the tissue. They keep their rows, with in_tissue false.")
     libraries = _libraries(draft, bundle)
-    if options.bin_size and options.bin_size == _scale_factors(bundle, []).get("bin_size_um"):
+    if options.bin_size and options.bin_size == scale_factors(bundle, []).get("bin_size_um"):
         options = options.without("bin_size")
     dataset, sections, scans = assemble(draft, options.without("image")), [], {}
     notes, platform = list(dataset.notes), "visium_hd" if listed.suffix == ".parquet" else "visium"
     for section in dataset.sections:
         own = (dataset.rows["section"] == section.name).to_numpy()
         library = libraries.get(section.name, bundle)
-        factors = _scale_factors(library, notes)
+        factors = scale_factors(library, notes)
         if "bin_size_um" in factors or platform == "visium_hd":
             bins = grid[::97] * factors.get("bin_size_um", 0)
             by_pitch = microns_from_grid(draft.positions[::97], bins, exact=True) if len(bins) > 9 else None
@@ -99,7 +95,7 @@ def read_space_ranger(bundle: Bundle, options: ReadOptions, matrix: Path | None 
             )
         microns, diameter = section.microns_per_unit or microns, section.spot_diameter or diameter
         sections.append(replace(section, microns_per_unit=microns, spot_diameter=diameter))
-        scans[section.name] = _scans(factors, library)
+        scans[section.name] = scans_in(factors, library)
     return with_images(
         replace(dataset, sections=tuple(sections), platform=platform, notes=tuple(notes)), scans, options
     )
@@ -137,7 +133,7 @@ def _read_positions(path: Path) -> pd.DataFrame:
     )
 
 
-def _scale_factors(bundle: Bundle, notes: list[str]) -> dict[str, float]:
+def scale_factors(bundle: Bundle, notes: list[str]) -> dict[str, float]:
     with optional(notes, "scale factors or images"):
         path = bundle.need("scale factors", _SCALE_FACTORS)
         with reading(path, "JSON"):
@@ -150,7 +146,7 @@ def usable_factors(factors: dict[str, Any]) -> dict[str, float]:
     return {name: value for name, value in numbers.items() if 0 < value < np.inf}
 
 
-def _scans(factors: dict[str, float], bundle: Bundle) -> list[Scan]:
+def scans_in(factors: dict[str, float], bundle: Bundle) -> list[Scan]:
     # In Visium HD each bin size links to the run's images, and the links break when the folder is copied.
     places = [bundle, *(Bundle(folder) for folder in bundle.folder.resolve().parents[:2] if _is_hd_run(folder))]
     found = (
@@ -163,57 +159,3 @@ def _scans(factors: dict[str, float], bundle: Bundle) -> list[Scan]:
 
 def _is_hd_run(folder: Path) -> bool:
     return (folder / "binned_outputs").is_dir()
-
-
-def hd_bins(folder: Path) -> dict[int, Path]:
-    """The bin sizes in µm of a Visium HD run, given the run's folder or its `binned_outputs`."""
-    listed = entries(folder / "binned_outputs") or entries(folder)
-    return {int(match[1]): path for path in listed if (match := re.fullmatch(r"square_(\d+)um", path.name))}
-
-
-def read_hd(folder: Path, options: ReadOptions) -> Dataset:
-    bins, segmented = hd_bins(folder), Bundle(folder / "segmented_outputs")
-    forms = [f"{size} µm bins" for size in bins] + (["segmented cells"] if segmented.find(*CELLS) else [])
-    offer = f"This run has {', '.join(forms)}; choose with --bin-size or --segmented."
-    if options.segmented or not (bins or options.bin_size):
-        dataset, chosen = read_hd_cells(segmented, options), "the segmented cells"
-    else:
-        size = options.bin_size or min(bins, key=lambda each: (abs(np.log(each / DEFAULT_BIN)), -each))
-        if size not in bins:
-            raise BadInputError("NO_SUCH_BIN", f"{folder} has no {size} µm bins. {offer}")
-        dataset, chosen = read_space_ranger(Bundle(bins[size]), options.without("bin_size")), f"the {size} µm bins"
-    name = Bundle(folder.resolve().parent if folder.resolve().name == "binned_outputs" else folder).name
-    return replace(as_sample(dataset, name), platform="visium_hd", notes=(f"Read {chosen}. {offer}", *dataset.notes))
-
-
-def read_hd_cells(bundle: Bundle, options: ReadOptions) -> Dataset:
-    """Segmented output has no positions file: a cell is at the centroid of its outline."""
-    import shapely
-
-    matrix = bundle.need("the segmented cells' matrix", *(RAW_CELLS if options.raw else CELLS))
-    draft = tenx.read_counts(matrix, "visium_hd")
-    path = bundle.need("the cells' outlines", "cell_segmentations.geojson")
-    with reading(path, "GeoJSON with a cell_id for each polygon"), open_bytes(path) as file:
-        features = json.load(file, object_hook=_compact)["features"]
-        ids = [feature["properties"]["cell_id"] for feature in features]
-        rings = [feature["geometry"] for feature in features]
-        table = pd.DataFrame(
-            {"ring": np.arange(len(rings))},
-            index=[f"cellid_{int(each):09d}-1" if str(each).isdigit() else each for each in ids],
-        )
-        rings = [rings[at] for at in join(draft.rows.index, table, matrix, path)["ring"]]
-        owners, vertices = np.repeat(np.arange(len(rings)), list(map(len, rings))), np.concatenate(rings)[:, :2]
-        centres = shapely.centroid(shapely.polygons(shapely.linearrings(vertices, indices=owners)))
-        draft.positions = np.column_stack([shapely.get_x(centres), shapely.get_y(centres)])
-        draft.boundaries = outlines(owners, vertices, len(rings))
-    factors = _scale_factors(bundle, draft.notes)
-    draft.section = Section(bundle.name, factors.get("microns_per_pixel"))
-    dataset = assemble(draft, options.without("segmented", "raw", "image"))
-    return with_images(dataset, {bundle.name: _scans(factors, bundle)}, options)
-
-
-def _compact(item: dict[str, Any]) -> Any:
-    """Each outline becomes an array as it is parsed; as lists of floats it takes ten times the memory."""
-    if item.get("type") == "MultiPolygon":
-        return max((np.array(rings[0], float) for rings in item["coordinates"]), key=len)
-    return np.array(item["coordinates"][0], float) if item.get("type") == "Polygon" else item

@@ -14,7 +14,7 @@ from littoral.plots.layers import Layer
 from littoral.plots.tissue import is_lattice, row_diameter, row_spacing
 from littoral.report.blobs import Blobs
 from littoral.report.verdict import in_a_sentence
-from littoral.store.dataset import Array, Image
+from littoral.store.dataset import Array, Boundaries, Section
 from littoral.store.pixels import pixel_affine
 from littoral.store.view import View
 
@@ -23,6 +23,8 @@ MOST_LAYERS = 64
 # Before base64, which adds a third.
 VALUE_BYTES, GENE_BYTES, IMAGE_PIXELS = 22 << 20, 4 << 20, 40_000_000
 LONGEST_SIDE = 4096
+# Outlines are drawn over images. Each has this many vertices, a byte for each coordinate.
+OUTLINE_VERTICES, MOST_OUTLINED = 16, 400_000
 SCREEN_SHAPE = 1.3
 # Above this many rows, values keep two significant digits instead of three.
 MOST_PRECISE_ROWS = 100_000
@@ -44,6 +46,12 @@ class Maps:
         self.sections, places = self._lay_out(view)
         self.x, self.y = (self._numbers(along, 4) for along in places.T)
         self.ids = blobs.add("\0".join(view.ids[self._rows]).encode())
+        self.outlines = None
+        if (boundaries := view.dataset.boundaries) and any(section["image"] for section in self.sections):
+            if len(self._rows) <= MOST_OUTLINED:
+                self.outlines = self._outlines(view, boundaries)
+            else:
+                self.notes.append(f"Cells are dots, since a page holds the outlines of {MOST_OUTLINED:,} at most.")
 
     def add(self, title: str, layers: Sequence[Layer], **options: object) -> int | None:
         """The map's number, or None if the page has no room for it."""
@@ -78,8 +86,22 @@ class Maps:
                 layer["interval"] = [self._numbers(end.values[self._rows], 2) for end in ends.get(layer["name"], ())]
 
     def description(self) -> dict[str, Any]:
-        rows = {"x": self.x, "y": self.y, "ids": self.ids}
+        rows = {"x": self.x, "y": self.y, "ids": self.ids, "outlines": self.outlines}
         return {"sections": self.sections, "maps": self.entries, "cautions": self.cautions, **rows}
+
+    def _outlines(self, view: View, boundaries: Boundaries) -> dict[str, Any]:
+        """Vertices as steps from each row's position, in units of its own, so that a byte holds each."""
+        offsets = np.asarray(boundaries.offsets)
+        sizes, vertices = np.diff(offsets)[self._rows], np.asarray(boundaries.vertices)
+        chosen = offsets[self._rows, None] + sizes[:, None] * np.arange(OUTLINE_VERTICES) // OUTLINE_VERTICES
+        steps = vertices.take(chosen, axis=0, mode="clip") - view.positions[self._rows, None].astype(np.float32)
+        steps[sizes < 3] = 0
+        units = np.abs(np.nan_to_num(steps, copy=False)).max(axis=(1, 2)) / 127
+        coded = np.rint(steps / np.maximum(units, 1e-30)[:, None, None]).astype(np.int8)
+        for section in self.sections:
+            units[section["start"] : section["stop"]] *= section["zoom"]
+        steps_blob = self._blobs.add(coded.tobytes())
+        return {"vertices": OUTLINE_VERTICES, "steps": steps_blob, "units": self._blobs.add_numbers(units, 3)}
 
     def _add(self, title: str, layers: list[dict[str, Any]], options: dict[str, object]) -> int | None:
         if not layers:
@@ -127,7 +149,7 @@ class Maps:
         has_scales = all(section.microns_per_unit for section in sections)
         # Sections with similar spacings are assumed to share a unit.
         has_one_unit = max(spacings, default=1) < 2 * min(spacings, default=1)
-        pixels = IMAGE_PIXELS / max(1, sum(section.image is not None for section in sections))
+        pixels = IMAGE_PIXELS / max(1, sum(bool(section.image) + len(section.stains) for section in sections))
         described: list[dict[str, Any]] = []
         for (section, start, stop), spacing in zip(parts, spacings, strict=True):
             own = places[start:stop]
@@ -152,7 +174,9 @@ class Maps:
                     "hasPixels": frame is not None,
                     "unit": "µm" if section.microns_per_unit else "units",
                     "length": (section.microns_per_unit or 1) / zoom,
-                    "image": section.image and _picture(section.image, corner, zoom, pixels),
+                    "zoom": zoom,
+                    "image": bool(section.image or section.stains),
+                    "pictures": _pictures(section, corner, zoom, pixels),
                 }
             )
         for part, corner in zip(described, _pack_in_rows(np.array([part["size"] for part in described])), strict=True):
@@ -183,11 +207,26 @@ def _pack_in_rows(sizes: Array) -> Array:
     return corners
 
 
-def _picture(image: Image, corner: Array, zoom: float, most_pixels: float) -> dict[str, Any]:
-    picture = PIL.Image.fromarray(np.asarray(image.pixels))
-    box = np.r_[-corner, np.array(picture.size) / image.scale] * zoom
-    side = min(LONGEST_SIDE, math.sqrt(most_pixels))
+def _pictures(section: Section, corner: Array, zoom: float, most_pixels: float) -> list[dict[str, Any]]:
+    side, found = min(LONGEST_SIDE, math.sqrt(most_pixels)), []
+    if section.image:
+        picture = PIL.Image.fromarray(np.asarray(section.image.pixels))
+        found.append(("Tissue", np.r_[0, 0, picture.size] / section.image.scale, _jpeg(picture, side)))
+    for stain in section.stains:
+        picture = PIL.Image.open(io.BytesIO(content := np.asarray(stain.jpeg).tobytes()))
+        found.append((stain.key, np.array(stain.box), content if max(picture.size) <= side else _jpeg(picture, side)))
+    return [
+        {
+            "name": name,
+            "box": (np.r_[box[:2] - corner, box[2:] - box[:2]] * zoom).tolist(),
+            "source": f"data:image/jpeg;base64,{base64.b64encode(content).decode()}",
+        }
+        for name, box, content in found
+    ]
+
+
+def _jpeg(picture: PIL.Image.Image, side: float) -> bytes:
     picture.thumbnail((side, side))
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=80)
-    return {"box": box.tolist(), "source": f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"}
+    return encoded.getvalue()

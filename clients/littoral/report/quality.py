@@ -20,9 +20,10 @@ PLATFORMS = {
     "merscope": "MERSCOPE",
     "cosmx": "CosMx",
     "codex": "CODEX",
+    "squares": "Squares of molecules",
 }
 CELL_PLATFORMS = ("xenium", "merscope", "cosmx", "codex")
-SPOT_PLATFORMS = ("visium", "legacy_st", "slideseq")
+SPOT_PLATFORMS = ("visium", "legacy_st", "slideseq", "squares")
 FIT = "fit_quality"
 MAIN_RESULTS = (FIT, "cell_type", "zone")  # a row that an analysis left out has no value in these
 # A poor section has under this part of the other sections' depth or fit, or no result for over this share of its rows.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from littoral.errors import BadInputError
 from littoral.exports.contents import OUTLINES, PATCHES, CountsChecksum, names_digest, numbers_digest
 from littoral.readers import ReadOptions, read_dataset
 from littoral.restore.export import Export
-from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section
+from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Stain
 from littoral.store.writing import read_ahead
 
 
@@ -50,6 +50,10 @@ def restore_data(export: Export, options: ReadOptions) -> RestoredData:
         _section(section, described["sections"], at, pictures, options)
         for section, at in zip(dataset.sections, originals, strict=True)
     )
+    if not options.skip_images and not options.coordinates:
+        sections = tuple(
+            replace(section, stains=_stains(export, at)) for section, at in zip(sections, originals, strict=True)
+        )
     patches = export.get(f"obsm/{PATCHES}") if keeps_images and contents["patch_shape"] else None
     notes = [*described["notes"], *(dataset.notes if has_options or not has_same_counts else ())]
     dataset = replace(
@@ -108,7 +112,7 @@ def _section(
     if isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.shape[2:] == (3,):
         image = Image(pixels, float(library["scalefactors"]["tissue_hires_scalef"]))
     # An option wins over what was exported, and that over what the reader inferred.
-    known = {each.name: original[each.name] for each in fields(Section) if each.name not in ("name", "image")}
+    known = {name: original[name] for name in ("microns_per_unit", "spot_diameter", "to_pixels")}
     stated = {name: getattr(options, name, None) or value for name, value in known.items()}
     kept: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
@@ -116,6 +120,15 @@ def _section(
         if value or not options.image_scale
     }
     return replace(read, image=image, **kept)
+
+
+def _stains(export: Export, at: int | None) -> tuple[Stain, ...]:
+    described = [] if at is None else export.contents["dataset"]["sections"][at].get("stains", [])
+    return tuple(
+        Stain(name, key, np.asarray(jpeg, np.uint8), tuple(box))
+        for number, (name, key, box) in enumerate(described)
+        if (jpeg := export.get(f"uns/littoral/stain_{at}_{number}")) is not None
+    )
 
 
 def _with_genes(dataset: Dataset, export: Export, originals: list[int | None]) -> Dataset:

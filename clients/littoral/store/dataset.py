@@ -1,5 +1,6 @@
 """The one form that every reader yields."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -10,6 +11,8 @@ Array: TypeAlias = NDArray[Any]
 Sparse: TypeAlias = Any  # a scipy CSR matrix; scipy ships no types
 
 PROFILES = "profiles"  # the platform of a table of mean profiles, which has a row for each type
+SQUARES = "squares"  # the platform of molecules that were counted in squares
+NUCLEI = "counted_nuclei"  # the column of each spot's nuclei
 BLANK_IMAGE = "image_is_blank"  # in an exported library's metadata, where its section had no image
 
 
@@ -31,12 +34,47 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Stain:
+    """An imaging platform's picture under its cells, turned to lie as the positions do."""
+
+    name: str
+    key: str  # each channel's colour, in words
+    jpeg: Array  # the file's bytes
+    box: tuple[float, ...]  # its left, top, right and bottom, as positions
+
+
+class Originals(Protocol):
+    """A section's images and molecules, in the user's own files. They are too large to store."""
+
+    def pictures(self) -> list[Any]: ...
+
+    def stain(self, names: str, box: Array, side: int) -> Stain | None:
+        """A box of positions, at most `side` pixels long."""
+
+    def molecules(self, box: Array, genes: Sequence[str]) -> pd.DataFrame:
+        """The x, y and gene of each."""
+
+
+@dataclass(frozen=True)
+class Unassigned:
+    """Tables of `molecules`, those of them that are `unassigned` to any cell, and their `share`."""
+
+    genes: pd.DataFrame
+    places: pd.DataFrame
+    doubt: str = ""  # why the table of molecules seems incomplete
+
+
+@dataclass(frozen=True)
 class Section:
     name: str
     microns_per_unit: float | None = None  # None where the files do not say
     spot_diameter: float | None = None  # in the positions' unit
     image: Image | None = None
     to_pixels: tuple[float, ...] | None = None  # a 2 × 3 affine map to the full image's pixels; None if they are that
+    stains: tuple[Stain, ...] = ()
+    # Only a reader gives these. The first is never stored, and the second becomes tables.
+    originals: Originals | None = field(default=None, compare=False, repr=False)
+    unassigned: Unassigned | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The frame of the section's full image, in which QuPath and Xenium Explorer write GeoJSON."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from littoral.store.dataset import Array, Section
@@ -14,6 +16,11 @@ def pixel_affine(section: Section, platform: str) -> Array | None:
     if platform == "xenium" and section.microns_per_unit:
         return np.eye(2, 3) * section.microns_per_unit / XENIUM_MICRONS_PER_PIXEL
     return None if section.microns_per_unit in (1, 1000) else np.eye(2, 3)
+
+
+def square(affine: Sequence[float] | Array) -> Array:
+    """A 2 × 3 map as 3 × 3, which can be chained and inverted."""
+    return np.vstack([np.reshape(affine, (2, 3)), [0, 0, 1]])
 
 
 def transformed(positions: Array, affine: Array) -> Array:

@@ -15,7 +15,7 @@ from scipy import sparse
 from zarr.storage import StoreLike
 
 from littoral.errors import BadInputError
-from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Sparse
+from littoral.store.dataset import Array, Boundaries, Dataset, Image, Section, Sparse, Stain
 from littoral.store.meanings import MODEL, Model, meaning_from_json
 from littoral.store.model_file import decode_model, encode_arrays
 from littoral.store.output import SOURCES, Amendment, Chart
@@ -251,6 +251,10 @@ class Stored:
                 section["spot_diameter"],
                 Image(self.root[f"uns/image_{at}"], section["image_scale"]) if section["image_scale"] else None,
                 section["to_pixels"] and tuple(section["to_pixels"]),
+                tuple(
+                    Stain(name, key, self.root[f"uns/stain_{at}_{number}"], tuple(box))
+                    for number, (name, key, box) in enumerate(section.get("stains", ()))
+                ),
             )
             for at, section in enumerate(described["sections"])
         )

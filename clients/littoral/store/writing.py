@@ -91,6 +91,8 @@ def _write_dataset(store: ZarrWriter, dataset: Dataset) -> dict[str, Any]:
     if dataset.boundaries is not None:
         arrays |= {"uns/vertices": dataset.boundaries.vertices, "uns/offsets": dataset.boundaries.offsets}
     arrays |= {f"uns/image_{at}": part.image.pixels for at, part in enumerate(dataset.sections) if part.image}
+    for at, part in enumerate(dataset.sections):
+        arrays |= {f"uns/stain_{at}_{number}": stain.jpeg for number, stain in enumerate(part.stains)}
     for path, values in arrays.items():
         if values is not None:
             _write_array(store, path, values)
@@ -107,6 +109,7 @@ def _write_dataset(store: ZarrWriter, dataset: Dataset) -> dict[str, Any]:
                 "image_scale": section.image and float(section.image.scale),
                 "to_pixels": section.to_pixels or None,
             }
+            | ({"stains": [[each.name, each.key, each.box] for each in section.stains]} if section.stains else {})
             for section in dataset.sections
         ],
     }

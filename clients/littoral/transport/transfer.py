@@ -15,6 +15,7 @@ from littoral.contracts import CHECK_ONLY_HEADER, PIECE_BYTES
 from littoral.errors import DamagedError, UnavailableError, explained
 from littoral.places import Scratch
 from littoral.progress import Progress
+from littoral.store.dataset import Originals
 from littoral.store.files import ListedStore, describe_files, is_intact
 from littoral.store.lineage import chain_of, view_of
 from littoral.store.output import Output
@@ -35,6 +36,7 @@ class Transfers:
         self._records: dict[str, Artifact] = {}
         self._stores: dict[str, Stored] = {}  # by folder, which differs when a result is computed again
         self._inputs: dict[str, set[Path]] = {}
+        self.originals: dict[str, dict[str, Originals]] = {}  # of the data that this connection read, by section
         self._downloading = threading.Lock()
 
     def remember(self, artifact: Artifact) -> Artifact:

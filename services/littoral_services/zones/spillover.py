@@ -19,7 +19,7 @@ from littoral_services.shared.labelled import require_counts
 from littoral_services.shared.panels import genes_to_learn
 from littoral_services.shared.tissue import tissue_sections
 
-SPOT_PLATFORMS = ("visium", "legacy_st")
+SPOT_PLATFORMS = ("visium", "legacy_st", "squares")
 MOST_LABELS = 500
 BACKGROUND = "background"
 CHARTS = (

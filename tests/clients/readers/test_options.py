@@ -24,6 +24,10 @@ ASKED = {
     "bin_size": 100,
     "image": "scan.png",
     "image_scale": 3.0,
+    **dict.fromkeys(["alignment", "stains", "nuclei"], "absent"),
+    "molecules": "cells",
+    "min_quality": 0,
+    "expansion": 0,
 }
 
 
@@ -97,7 +101,7 @@ def test_no_reader_ignores_an_option(tmp_path, write):
 
 def test_a_refusal_names_the_option(tmp_path):
     with pytest.raises(BadInputError, match="cannot be read with --bin-size") as caught:
-        read_dataset(layouts.write_xenium(tmp_path / "s", MADE), ReadOptions(bin_size=16))
+        read_dataset(layouts.write_visium(tmp_path / "s", MADE), ReadOptions(bin_size=16))
     assert caught.value.reason == "BAD_OPTION"
     with pytest.raises(BadInputError, match="--bin-size and --segmented contradict"):
         read_dataset(layouts.write_hd(tmp_path / "hd", MADE), ReadOptions(bin_size=8, segmented=True))

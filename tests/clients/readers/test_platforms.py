@@ -127,7 +127,7 @@ def test_visium_hd_offers_bins_and_cells_and_says_which_it_read(tmp_path):
     default = read_dataset(tmp_path)
     assert default.notes[0].startswith("Read the 8 µm bins. This run has 2 µm bins, 8 µm bins, segmented cells")
     assert len(read_dataset(tmp_path, ReadOptions(bin_size=2)).rows) == 40
-    assert "no 16 µm bins" in refusal(tmp_path, bin_size=16)
+    assert "no 15 µm bins" in refusal(tmp_path, bin_size=15)
     cells = read_dataset(tmp_path, ReadOptions(segmented=True))
     assert cells.notes[0].startswith("Read the segmented cells")
     assert cells.rows.index[0] == "cellid_000000001-1"

@@ -144,7 +144,9 @@ class Pane {
   save(format) {
     const { viewer, layer } = this;
     const [scene, outline] = [viewer.sceneToSave(), viewer.outline];
-    const rows = layer && paintRows(element("canvas"), rasterise(scene, this.shape), this.colours);
+    const rows = element("canvas");
+    if (layer && showsCells(viewer.scene, this.shape)) paintCells(rows, scene, this.colours);
+    else if (layer) paintRows(rows, rasterise(scene, this.shape), this.colours);
     const canvas = element("canvas", { width: scene.width, height: scene.height });
     this.compose(canvas, scene, scene.camera, rows, viewer.paintOutlines(element("canvas"), scene));
     const where = scene.sections.length === 1 && this.tissue.sections.length > 1 ? scene.sections[0] : null;

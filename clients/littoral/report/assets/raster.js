@@ -14,6 +14,7 @@ const GREY = "#a6a6a6";
 const LEGIBLE_SPACING = 11;
 // In CSS pixels: a spot is drawn at its true size once that is this wide.
 const LEGIBLE_SPOT = 6;
+const CELL_TINT = 0.2;
 
 /** A camera that shows these sections whole. */
 function frame(sections, width, height, margin = 0.97) {
@@ -127,6 +128,39 @@ function paintRows(canvas, { owners, covers, rims, width, height }, colours) {
     if (colour !== HIDDEN) pixels[at] = (rims[at] ? 0xffffff : colour) | (covers[at] << 24);
   }
   Object.assign(canvas, { width, height }).getContext("2d").putImageData(picture, 0, 0);
+  return canvas;
+}
+
+/** Whether cells are large enough on the screen for their outlines, through which the image shows. */
+function showsCells({ tissue, sections, camera, density, hasImages }, shape) {
+  const isLegible = sections.every((part) => part.spacing * camera.zoom > LEGIBLE_SPACING * density);
+  return Boolean(tissue.cells) && hasImages && shape === "dots" && isLegible;
+}
+
+/** A cell without an outline is a circle. */
+function paintCells(canvas, scene, colours) {
+  const { tissue, sections, camera, width, height, density } = scene;
+  const { vertices, steps, units } = tissue.cells;
+  const context = Object.assign(canvas, { width, height }).getContext("2d");
+  Object.assign(context, { lineWidth: 1.5 * density, lineJoin: "round" });
+  for (const section of sections) {
+    for (let row = section.start; row < section.stop; row++) {
+      const [x, y] = toCanvas(scene, tissue.x[row], tissue.y[row]);
+      const unit = units[row] * camera.zoom;
+      const reach = unit ? 127 * unit : section.radius * camera.zoom;
+      if (colours[row] === HIDDEN || x < -reach || y < -reach || x > width + reach || y > height + reach) continue;
+      context.beginPath();
+      if (!unit) context.arc(x, y, reach, 0, 2 * Math.PI);
+      for (let at = 2 * vertices * row; unit && at < 2 * vertices * (row + 1); at += 2) {
+        context.lineTo(x + steps[at] * unit, y + steps[at + 1] * unit);
+      }
+      context.closePath();
+      const colour = `${colours[row] & 255} ${(colours[row] >> 8) & 255} ${colours[row] >> 16}`;
+      Object.assign(context, { strokeStyle: `rgb(${colour})`, fillStyle: `rgb(${colour} / ${CELL_TINT})` });
+      context.fill();
+      context.stroke();
+    }
+  }
   return canvas;
 }
 

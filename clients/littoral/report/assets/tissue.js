@@ -12,9 +12,26 @@ class Tissue {
 
   async load() {
     [this.x, this.y] = await Promise.all([this.blobs.numbers(this.data.x), this.blobs.numbers(this.data.y)]);
-    for (const { image } of this.sections.filter((section) => section.image)) {
-      image.element = Object.assign(new Image(), { src: image.source });
-      await image.element.decode();
+    for (const picture of this.sections.flatMap((section) => section.pictures)) {
+      picture.element = Object.assign(new Image(), { src: picture.source });
+      await picture.element.decode();
+    }
+    this.choosePicture();
+    if (this.data.outlines) {
+      const { vertices, steps, units } = this.data.outlines;
+      const bytes = await this.blobs.inflate(steps);
+      this.cells = { vertices, steps: new Int8Array(bytes.buffer), units: await this.blobs.numbers(units) };
+    }
+  }
+
+  get pictureNames() {
+    return [...new Set(this.sections.flatMap((section) => section.pictures.map(({ name }) => name)))];
+  }
+
+  /** A section that lacks it shows its own first. */
+  choosePicture(name) {
+    for (const section of this.sections) {
+      section.image = section.pictures.find((picture) => picture.name === name) ?? section.pictures[0];
     }
   }
 

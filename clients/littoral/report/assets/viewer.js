@@ -10,12 +10,18 @@ class Viewer {
     this.panes = [...root.querySelectorAll(".pane")].map((pane) => new Pane(pane, this));
     this.regions = new Regions(root.querySelector(".drawing-bar"), this);
     this.composition = new Composition(root.querySelector(".composition"), this);
-    const { section, outline, opacity, image, both, fit } = this.controls;
+    const { section, outline, opacity, image, picture, both, fit } = this.controls;
     section.append(...sectionOptions(tissue.sections));
     section.parentElement.hidden = tissue.sections.length === 1;
     outline.append(new Option("None", -1), ...tissue.labellings.map(({ name }, at) => new Option(name, at)));
     outline.parentElement.hidden = !tissue.labellings.length;
     image.parentElement.hidden = opacity.parentElement.hidden = !tissue.sections.some((part) => part.image);
+    picture.append(...tissue.pictureNames.map((name) => new Option(name)));
+    picture.hidden = picture.length < 1 + (tissue.pictureNames[0] === "Tissue");
+    picture.onchange = () => {
+      tissue.choosePicture(tissue.pictureNames[picture.selectedIndex]);
+      this.compose();
+    };
     section.onchange = () => this.showSection(section.value);
     outline.onchange = () => this.outlineBy(tissue.labellings[outline.value]);
     opacity.oninput = () => this.compose();
@@ -246,7 +252,8 @@ class Viewer {
   paint() {
     const [began, { scene }, rasters] = [performance.now(), this, {}];
     for (const { rows, shape, colours } of this.shownPanes.filter((pane) => pane.colours)) {
-      paintRows(rows, (rasters[shape] ??= rasterise(scene, shape)), colours);
+      if (showsCells(scene, shape)) paintCells(rows, scene, colours);
+      else paintRows(rows, (rasters[shape] ??= rasterise(scene, shape)), colours);
     }
     this.paintOutlines(this.outlines, scene);
     this.milliseconds = performance.now() - began;
