@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from littoral.readers.slides.instruments import aligned_picture, covering
 from littoral.readers.slides.pictures import USUAL_CHANNELS, Picture, chosen, drawn, on_offer
 from littoral.store.dataset import Array, Dataset, Originals, Section, Stain
 from littoral.store.pixels import pixel_affine, square
-from littoral.store.view import View
+
+if TYPE_CHECKING:
+    from littoral.store.view import View
 
 OF_ORIGINALS = ("molecules", "bin_size", "min_quality", "nuclei", "stains", "alignment")
 STAIN_SIDE, MOST_STAINS = 4096, 3
@@ -94,7 +96,7 @@ def read_molecules(path: Path, options: ReadOptions) -> Dataset:
     return replace(dataset, sections=(replace(section, stains=stains, originals=originals),), notes=tuple(notes))
 
 
-def originals_for(view: View, source: Any) -> dict[str, Originals]:
+def originals_for(view: "View", source: Any) -> dict[str, Originals]:
     """By the view's sections. Files of other cells are refused, since they would be drawn under these."""
     from littoral.readers import read_dataset
 

@@ -99,16 +99,17 @@ class Pass:
                 self._is_gene = np.arange(len(names)) < len(self.cells.genes)
         return self._is_gene
 
-    def features(self, counts: RowSlices) -> tuple[RowSlices, pd.DataFrame]:
+    def finish(self, tally: Tally) -> tuple[Array, RowSlices]:
+        """Without a matrix to follow, genes go in order of their names."""
+        order = np.argsort(list(self.genes)) if self.cells is None else None
+        return tally.finish(len(self.genes), None if order is None else order.argsort())
+
+    def features(self) -> pd.DataFrame:
         names = pd.Index(list(self.genes), dtype=object)
-        is_control = names.str.match(CONTROL_NAME, case=False)
-        kinds = np.where(self.is_gene(), GENES, np.where(is_control, "Control", "Other"))
-        if self.cells is not None:
-            return counts, self.cells.genes.reindex(names).assign(kind=kinds)
-        order = names.argsort()
-        return matrices.move_columns(counts, order.argsort(), len(names)), pd.DataFrame({"kind": kinds}, names).iloc[
-            order
-        ]
+        kinds = np.where(self.is_gene(), GENES, np.where(names.str.match(CONTROL_NAME, case=False), "Control", "Other"))
+        if self.cells is None:
+            return pd.DataFrame({"kind": kinds}, names).iloc[np.argsort(list(self.genes))]
+        return self.cells.genes.reindex(names).assign(kind=kinds)
 
 
 def from_molecules(
@@ -126,7 +127,7 @@ def from_molecules(
     draft = _in_squares(counted) if options.bin_size else _in_nuclei(counted, nuclei) if nuclei else _in_cells(counted)
     if not len(draft.rows):
         raise BadInputError("NO_MOLECULES", f"No molecule of {table.path} is of sufficient quality, or in a cell.")
-    draft.counts, draft.features = counted.features(draft.counts)
+    draft.features = counted.features()
     frame = pixel_affine(section, cells.platform) if cells and options.bin_size else None
     draft.section = replace(
         section,
@@ -150,7 +151,7 @@ def _in_squares(counted: Pass) -> Draft:
     tally, grid = Tally(), counted.squares
     assert grid
     counted.run(lambda batch, _, squares: tally.add(np.asarray(squares), batch.genes), None)
-    keys, counts = tally.finish(len(counted.genes))
+    keys, counts = counted.finish(tally)
     check_limit("rows", len(keys), counted.table.path)
     rows = pd.DataFrame(index=[f"square_{x}_{y}" for x, y in grid.indices(keys).tolist()])
     draft = _draft(counted, SQUARES, counts, rows, f"in squares of {counted.options.bin_size:g} µm")
@@ -166,7 +167,7 @@ def _in_nuclei(counted: Pass, nuclei: Nuclei) -> Draft:
         tally.add(owners[owners >= 0], batch.genes[owners >= 0])
 
     counted.run(count, Locator(shapes))
-    rows, counts = tally.finish(len(counted.genes))
+    rows, counts = counted.finish(tally)
     if not len(rows):
         raise BadInputError(
             "BAD_NUCLEI", f"No molecule of {counted.table.path} lies in a nucleus. Check that both are of one section."
@@ -198,16 +199,19 @@ def _in_cells(counted: Pass) -> Draft:
 
     def count(batch: Batch, owners: Array | None, _: object) -> None:
         assert owners is not None
-        is_held = (owners >= 0) & (owners < (counted.rows if cells else np.inf))
+        is_held = (owners >= 0) & (owners < counted.rows) if cells else owners >= 0
         if cells is None:  # a cell is then at the mean of its molecules
-            along = (batch.x[is_held], batch.y[is_held], None)
-            new = np.column_stack([np.bincount(owners[is_held], each, len(counted.ids)) for each in along])
-            sums[0] = new + np.pad(sums[0], ((0, len(new) - len(sums[0])), (0, 0)))
+            bins = owners.astype(np.intp) + 1
+            new: Array = np.column_stack(
+                [np.bincount(bins, each, len(counted.ids) + 1)[1:] for each in (batch.x, batch.y, None)]
+            )
+            new[: len(sums[0])] += sums[0]
+            sums[0] = new
         kept = np.flatnonzero(is_held & batch.is_nuclear if batch.is_nuclear is not None else is_held)
-        tally.add(owners[kept], batch.genes[kept])
+        tally.add(owners.take(kept), batch.genes.take(kept))
 
     counted.run(count, Locator(polygons_of(outlines)) if outlines else None)
-    rows, counts = tally.finish(len(counted.genes))
+    rows, counts = counted.finish(tally)
     where = "within the cells' outlines" if outlines else "in each cell's nucleus" if is_nuclear else "by their cells"
     if cells is None:
         placed = np.flatnonzero(sums[0][:, 2])

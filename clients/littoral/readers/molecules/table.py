@@ -35,7 +35,7 @@ _KNOWN = (*(axis.format(each) for axis in _AXES for each in "xy"), *GENE_COLUMNS
 NO_CELL = ("UNASSIGNED", "", "-1", "0", "None", "NA", "nan", "4294967295")
 _NUCLEAR = {"1": True, "true": True, "nuclear": True, "1.0": True}
 USUAL_QUALITY = 20.0  # Xenium's own matrix counts from this Phred score on
-BATCH_ROWS, TEXT_BYTES = 1 << 20, 1 << 22
+BATCH_ROWS, TEXT_BYTES = 1 << 20, 1 << 24
 MOLECULES = "a table of molecules"
 _WORDS = pa.dictionary(pa.int32(), pa.string())
 
@@ -51,13 +51,13 @@ class Names(dict[str, int]):
         column = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
         size = len(column.dictionary)
         indices = column.indices.cast(pa.int32())
-        codes = (indices.fill_null(size) if indices.null_count else indices).to_numpy()
+        codes = (indices.fill_null(size) if indices.null_count else indices).to_numpy().astype(np.intp)
         is_used = np.zeros(size + 1, bool)
         is_used[codes] = True
         used = column.dictionary.filter(is_used[:size])
         texts = words(used.to_numpy()) if words else pc.utf8_trim_whitespace(used.cast(pa.string())).to_pylist()
         numbers = np.zeros(size + 1, np.int32)
-        numbers[is_used] = [self[text] for text in [*texts, *[""] * int(is_used[size])]]
+        numbers[is_used] = np.fromiter(map(self.__getitem__, [*texts, *[""] * int(is_used[size])]), np.int32)
         return np.asarray(numbers.take(codes))
 
 

@@ -9,7 +9,7 @@ from littoral.readers import matrices
 from littoral.store.dataset import Array, RowSlices
 
 GENE_BITS = 19  # holds the limit on features
-LOW_BITS = 32
+GENE_MASK, LOW_BITS = (1 << GENE_BITS) - 1, 32
 LEAST_MERGED = 1 << 16
 
 
@@ -27,24 +27,24 @@ class Tally:
         keys = rows.astype(np.int64) << GENE_BITS
         keys |= genes
         keys, sums = _summed(keys, counts)
-        buckets, lows = keys >> LOW_BITS, keys.astype(np.uint32)
-        edges = np.append(_starts(buckets), len(keys)).tolist()
+        lows = keys.astype(np.uint32)
+        edges = np.append(_starts(keys >> LOW_BITS), len(keys)).tolist()
         for start, stop in pairwise(edges):
-            parts = self._buckets.setdefault(bucket := int(buckets[start]), [])
+            parts = self._buckets.setdefault(bucket := int(keys[start] >> LOW_BITS), [])
             parts.append((lows[start:stop].copy(), sums[start:stop].copy()))
             self._unmerged[bucket] = self._unmerged.get(bucket, 0) + stop - start
             # Merging only once the new entries outnumber the old keeps the whole linear.
             if len(parts) > 1 and self._unmerged[bucket] > max(LEAST_MERGED, 2 * len(parts[0][0])):
                 parts[:], self._unmerged[bucket] = [_merged(parts)], 0
 
-    def finish(self, genes: int) -> tuple[Array, RowSlices]:
-        """The rows that were met, ascending, and their counts."""
+    def finish(self, genes: int, columns: Array | None = None) -> tuple[Array, RowSlices]:
+        """The rows that were met, ascending, and their counts. `columns` gives each gene another place."""
         rows, blocks = [np.empty(0, np.int64)], [sparse.csr_matrix((0, genes), dtype=np.float32)]
         for bucket in sorted(self._buckets):
-            lows, sums = _merged(self._buckets.pop(bucket))
+            lows, sums = _merged(self._buckets.pop(bucket), columns)
             starts = _starts(own := lows >> GENE_BITS)
             rows.append(own[starts].astype(np.int64) + (bucket << (LOW_BITS - GENE_BITS)))
-            parts = sums, (lows & ((1 << GENE_BITS) - 1)).view(np.int32), np.append(starts, len(lows))
+            parts = sums, (lows & GENE_MASK).view(np.int32), np.append(starts, len(lows))
             blocks.append(sparse.csr_matrix(parts, shape=(len(starts), genes)))
         return np.concatenate(rows), matrices.stack(blocks)
 
@@ -69,17 +69,22 @@ def _summed(keys: Array, counts: Array | None) -> tuple[Array, Array]:
     if counts is None:
         keys.sort()
         starts = _starts(keys)
-        return keys[starts], np.diff(starts, append=len(keys)).astype(np.float32)
+        sums = np.empty(len(starts), np.float32)
+        np.subtract(starts[1:], starts[:-1], out=sums[:-1], casting="unsafe")
+        sums[-1] = len(keys) - starts[-1]
+        return keys.take(starts), sums
     order = np.argsort(keys, kind="stable")
     starts = _starts(keys := keys[order])
     return keys[starts], np.add.reduceat(counts[order], starts, dtype=np.float32)
 
 
-def _merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def _merged(parts: list[tuple[Array, Array]], columns: Array | None = None) -> tuple[Array, Array]:
     """Each count rides in the low half of its key, since sorting plain numbers is several times quicker."""
-    if len(parts) == 1:
+    if len(parts) == 1 and columns is None:
         return parts[0]
     lows, sums = (np.concatenate(each) for each in zip(*parts, strict=True))
+    if columns is not None:
+        lows += (columns - np.arange(len(columns))).astype(np.uint32).take(lows & GENE_MASK)
     packed = lows.astype(np.uint64) << np.uint64(LOW_BITS)
     packed |= sums.view(np.uint32)
     packed.sort()
