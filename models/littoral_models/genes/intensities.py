@@ -41,9 +41,9 @@ def scale_intensities(intensities: Counts, batches: Array, usual: Array | None =
     batch's scales do not depend on the other batches.
     """
     bright = _brightness(intensities, batches)
-    usual = np.ma.median(bright, axis=0).filled(0) if usual is None else usual
+    usual = np.ma.median(bright, axis=0).filled(0) if usual is None else usual  # type: ignore[no-untyped-call]
     ratios = bright / np.ma.masked_equal(usual, 0)
-    unit = np.ma.median(ratios, axis=1).filled(1)[:, None]
+    unit = np.ma.median(ratios, axis=1).filled(1)[:, None]  # type: ignore[no-untyped-call]
     staining = np.clip((ratios / unit).filled(1), 1 / LARGEST_STAINING_RATIO, LARGEST_STAINING_RATIO)
     scales = np.where(usual > 0, usual * unit * staining, bright.filled(1))
     scales = COFACTOR * np.r_[scales, np.median(scales[np.unique(batches[batches >= 0])], axis=0, keepdims=True)]
