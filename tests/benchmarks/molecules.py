@@ -119,7 +119,9 @@ def visium_hd(folder, side):
     layouts.write_hd(folder, bins, 2)
     show(f"{side**2:,} bins of 2 µm, to 10 µm", run_command("upload", folder, "--bin-size", 10))
     centres = np.mgrid[20 : side * 8 : 48, 20 : side * 8 : 48].reshape(2, -1).T
-    path = instruments.write_geojson(folder / "nuclei.geojson", shapely.buffer(shapely.points(centres), 14, 4))
+    path = instruments.write_geojson(
+        folder / "nuclei.geojson", shapely.buffer(shapely.points(centres), 14, quad_segs=4)
+    )
     show(f"the same, to {len(centres):,} cells", run_command("upload", folder, "--segmented", "--nuclei", path))
 
 

@@ -1,6 +1,7 @@
 """What a map shows with an imaging platform's cells: a stain under them, and molecules over them."""
 
 import io
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from littoral.plots.viewports import Viewport
 from littoral.store.dataset import Originals, Stain
 from littoral.store.view import View
 
+log = logging.getLogger(__name__)
 CLOSE_UP_SIDE = 2000
 MOST_MOLECULES = 300_000  # in one panel; more would only cover one another
 # Bright on fluorescence, and unlike H&E's pink and purple.
@@ -60,7 +62,12 @@ def _stain(viewport: Viewport, files: Originals | None, options: PlotOptions) ->
     names = options.stains or section.stains[0].name
     stored = next((stain for stain in section.stains if stain.name.casefold() == names.casefold()), None)
     if files and (options.crop is not None or not stored):
-        return files.stain(names, viewport.window, CLOSE_UP_SIDE)
+        try:
+            return files.stain(names, viewport.window, CLOSE_UP_SIDE)
+        except BadInputError as error:
+            if not stored:
+                raise
+            log.warning("The stored picture is drawn, since the files give no sharper one. %s", error)
     if not stored:
         kept = ", ".join(repr(stain.name) for stain in section.stains) or "none"
         raise BadInputError("NO_FILES", f"{section.name} has no stored image {names!r}; it has {kept}. {WHERE}")

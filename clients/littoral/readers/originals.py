@@ -178,7 +178,7 @@ def _stains(
     section: Section, files: Files, positions: Array, side: int, options: ReadOptions, notes: list[str]
 ) -> tuple[Stain, ...]:
     placed, pictures = positions[np.isfinite(positions).all(axis=1)], files.find_pictures(notes)
-    usual = [Picture(each.name, each.channels[:USUAL_CHANNELS]) for each in pictures[:MOST_STAINS]]
+    usual = [Picture(each.name, each.channels[:USUAL_CHANNELS]) for each in pictures if each.is_usual][:MOST_STAINS]
     shown, stains = chosen(pictures, options.stains) if options.stains else usual, []
     margin = max(section.spot_diameter or 0, 20 / (section.microns_per_unit or 0.2))
     for picture in shown if len(placed) else ():

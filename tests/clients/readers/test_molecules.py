@@ -142,6 +142,12 @@ def test_a_bad_table_is_refused(tmp_path, change, message):
     assert len(read(path.parent).rows) == len(MADE.centres)
 
 
+def test_cosmx_cells_stay_apart_in_any_letter_case(folders, tmp_path):
+    saved = pd.read_csv(folders["cosmx"] / "run_tx_file.csv.gz").rename(columns=str.upper).to_csv(index=False)
+    (tmp_path / "tx.csv").write_text(saved + "  \n")
+    assert set(read(tmp_path / "tx.csv", molecules="cells").rows.index) == set(read(folders["cosmx"]).rows.index)
+
+
 def test_a_truncated_table_is_noticed(tmp_path):
     path = instruments.write_xenium(tmp_path / "s", MADE, ".csv") / "transcripts.csv"
     lines = path.read_text().splitlines(keepends=True)

@@ -54,6 +54,17 @@ def test_nuclei_lie_under_their_cells(tmp_path, write):
     assert_under(dataset, dataset.sections[0].stains[0])
 
 
+def test_cosmxs_raw_channels_are_read_on_request(tmp_path):
+    (raw := instruments.write_cosmx(tmp_path / "s", MADE) / "Morphology2D").mkdir()
+    for path in (tmp_path / "s/CellComposite").iterdir():
+        channels = np.zeros((5, instruments.FIELD, instruments.FIELD), np.uint16)
+        channels[4] = np.asarray(Image.open(path))[..., 2]
+        tifffile.imwrite(raw / f"run_C902_P99_N99_{path.stem[-4:]}.TIF", channels, compression="lzw")
+    assert [stain.name for stain in read(tmp_path / "s").sections[0].stains] == ["composite"]
+    dataset = read(tmp_path / "s", stains="morphology")
+    assert_under(dataset, dataset.sections[0].stains[0])
+
+
 def test_xeniums_channels_and_aligned_h_and_e(tmp_path):
     dataset = read(folder := xenium(tmp_path / "s", MADE))
     morphology, h_and_e = dataset.sections[0].stains

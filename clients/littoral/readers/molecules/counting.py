@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,12 @@ from littoral.readers.molecules.locating import Locator, polygons_of
 from littoral.readers.molecules.table import NO_CELL, USUAL_QUALITY, Batch, MoleculeTable, Names
 from littoral.readers.molecules.tally import Tally, in_place
 from littoral.readers.options import ReadOptions
-from littoral.readers.slides.nuclei import Nuclei
 from littoral.store.dataset import SQUARES, Array, Dataset, RowSlices, Section, Unassigned
 from littoral.store.pixels import pixel_affine
 
-OF_MOLECULES = ("molecules", "bin_size", "min_quality")
+if TYPE_CHECKING:
+    from littoral.readers.slides.nuclei import Nuclei
+
 UNASSIGNED_SHARE = "unassigned_share"
 PLACE_MICRONS = 50.0
 AXIS_BITS = 22
@@ -113,7 +115,7 @@ class Pass:
 
 
 def from_molecules(
-    table: MoleculeTable, cells: Dataset | None, section: Section, options: ReadOptions, nuclei: Nuclei | None = None
+    table: MoleculeTable, cells: Dataset | None, section: Section, options: ReadOptions, nuclei: "Nuclei | None" = None
 ) -> Dataset:
     """`cells` are the instrument's, if the table came with any. They name the genes."""
     if options.min_quality is not None and "quality" not in table.columns:
@@ -159,7 +161,7 @@ def _in_squares(counted: Pass) -> Draft:
     return draft
 
 
-def _in_nuclei(counted: Pass, nuclei: Nuclei) -> Draft:
+def _in_nuclei(counted: Pass, nuclei: "Nuclei") -> Draft:
     shapes, tally = nuclei.outlines(), Tally()
 
     def count(batch: Batch, owners: Array | None, _: object) -> None:

@@ -178,7 +178,9 @@ def _text_batches(path: Path, columns: Mapping[str, str]) -> Iterator[Any]:
         csv.ReadOptions(
             use_threads=False, block_size=TEXT_BYTES, skip_rows=len(head.above), column_names=names, encoding=encoding
         ),
-        csv.ParseOptions(delimiter=delimiter),
+        csv.ParseOptions(
+            delimiter=delimiter, invalid_row_handler=lambda row: "error" if row.text.strip("` \t") else "skip"
+        ),
         csv.ConvertOptions(column_types=types, include_columns=list(types), decimal_point="," if has_commas else "."),
     ) as reader:
         yield from reader
@@ -216,7 +218,8 @@ def open_molecules(path: Path, stated: Mapping[str, str | None] | None = None) -
         )
     if counted := find_column(names, ("count", "counts", "n", "UMI")):
         raise BadInputError("NOT_MOLECULES", f"{path} has a column {counted!r}, so its rows are not single molecules.")
-    if {"cell_ID", "fov"} <= set(names):  # CosMx numbers the cells of each field from 1
-        columns |= {"cell": "cell_ID", "field": "fov"}
+    is_cosmx = "cell_ID" in names or find_column(names, ["x_global_px"])
+    if is_cosmx and (cell := find_column(names, ["cell_ID"])) and (fov := find_column(names, ["fov"])):
+        columns |= {"cell": cell, "field": fov}  # it numbers the cells of each field from 1
     found = dict(zip("xy", axes[0], strict=True)) | {role: name for role, name in columns.items() if name}
     return MoleculeTable(path, found, axes[1])

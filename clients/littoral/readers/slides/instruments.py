@@ -27,7 +27,7 @@ from littoral.store.pixels import square, transformed
 
 MORPHOLOGY = "morphology"
 SHARE_COVERED = 0.5
-JUDGED_FIELDS = 3
+JUDGED_FIELDS, MOST_GZIPPED_BYTES = 3, 2**26
 _XENIUM_SINGLE = ("morphology_focus.ome.tif", "morphology_mip.ome.tif", "morphology.ome.tif")
 _XENIUM_ALIGNED = {"H&E": "he_image", "immunofluorescence": "if_image"}
 _COSMX_PLACES = ["CenterX_local_px", "CenterY_local_px", "CenterX_global_px", "CenterY_global_px"]
@@ -48,8 +48,14 @@ def read_alignment(path: Path) -> Array:
     return square(matrix[:2])
 
 
+def _seekable(path: Path) -> Path:
+    if path.suffix == ".gz" and path.stat().st_size > MOST_GZIPPED_BYTES:
+        raise BadInputError("BAD_IMAGE", f"{path} is gzipped, so it cannot be read by tiles. Unpack it first.")
+    return path
+
+
 def aligned_picture(name: str, image: Path, alignment: Path, to_positions: Array) -> Picture:
-    pyramid = open_pyramid(image, keep=True)
+    pyramid = open_pyramid(_seekable(image), keep=True)
     if name == "H&E" and len(pyramid.names) == 3:  # some converters save the colours as three channels
         pyramid = replace(pyramid, is_colour=True)
     return picture_of(name, [(pyramid, to_positions @ read_alignment(alignment))])
@@ -74,7 +80,7 @@ def xenium_pictures(bundle: Bundle, microns: float, positions: Array, notes: lis
         if files := [path for path in entries(folder) if extension(path) in TIFFS] if folder else []:
             found.append(covering(_xenium_channels(files, microns), positions, folder))
         elif path := bundle.find(*_XENIUM_SINGLE):
-            pyramid = open_pyramid(path)
+            pyramid = open_pyramid(_seekable(path))
             frame = np.diag([pyramid.microns_per_pixel or microns] * 2 + [1])
             found.append(covering(picture_of("DAPI", [(pyramid, frame)]), positions, path))
     for name, ending in _XENIUM_ALIGNED.items():
@@ -115,14 +121,14 @@ def merscope_pictures(bundle: Bundle, section: Section, positions: Array, notes:
         path = planes[name][sorted(planes[name])[len(planes[name]) // 2]]
         with optional(notes, f"the {name} mosaic"), reading(path, IMAGE):
             if section.to_pixels:
-                picture = picture_of(name, [(open_pyramid(path), np.linalg.inv(square(section.to_pixels)))])
+                picture = picture_of(name, [(open_pyramid(_seekable(path)), np.linalg.inv(square(section.to_pixels)))])
                 channels += covering(picture, positions, path).channels
     return [Picture(MORPHOLOGY, channels)] if channels else []
 
 
 def cosmx_pictures(bundle: Bundle, rows: pd.DataFrame, notes: list[str]) -> list[Picture]:
     """A file for each field of view, placed by its own cells' local and global positions."""
-    found = []
+    found: list[Picture] = []
     for name, folder in (("composite", "CellComposite"), (MORPHOLOGY, "Morphology2D")):
         places = [bundle.folder / folder, *sorted(bundle.folder.glob(f"*/{folder}"))] if bundle.alone else []
         files = {
@@ -136,7 +142,8 @@ def cosmx_pictures(bundle: Bundle, rows: pd.DataFrame, notes: list[str]) -> list
                 picture = picture_of(name, parts)
                 # The instrument's five channels end with the nuclear stain.
                 order = [4, 0, 1, 2, 3] if len(picture.channels) == 5 else range(len(picture.channels))
-                found.append(Picture(name, [picture.channels[at] for at in order]))
+                # Beside the composites, which are quick, these would add minutes.
+                found.append(Picture(name, [picture.channels[at] for at in order], is_usual=not found))
     return found
 
 

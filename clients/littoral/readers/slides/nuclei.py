@@ -188,23 +188,19 @@ def _read(path: Path, frame: Array, microns: float, options: ReadOptions) -> Nuc
     if extension(path) in GEOJSON:
         ids, rings = _geojson_rings(path)
         owners = np.repeat(np.arange(len(rings)), [len(ring) for ring in rings])
-        return _outlined(ids, owners, transformed(np.concatenate(rings), frame[:2]), microns, path)
+        return _outlined(ids, owners, np.concatenate(rings), frame, microns, path)
     if extension(path) in (*TIFFS, ".png"):
         table = _mask_centroids(path)
         radii = np.sqrt(table["pixels"].to_numpy() * abs(np.linalg.det(frame)) / np.pi)
         ids = pd.Index([f"nucleus_{label}" for label in table.index])
         return Nuclei(ids, transformed(table[["x", "y"]].to_numpy(), frame[:2]), radii, None, origin)
-    table = read_columns(path, ["cell_id", "poly_ID"])
+    table = read_columns(path, ["cell_id"])
     if {"cell_id", "vertex_x", "vertex_y"} <= set(table):  # Xenium's, in µm
         owners, ids = pd.factorize(table["cell_id"])
-        table = (
-            table[table["label_id"] == table.groupby("cell_id")["label_id"].transform("first")]
-            if "label_id" in table
-            else table
-        )
-        return _outlined(
-            ids, owners[table.index], coordinates(table, ["vertex_x", "vertex_y"], path) / microns, microns, path
-        )
+        if "label_id" in table:  # a cell may have several nuclei
+            table = table[table["label_id"] == table.groupby("cell_id")["label_id"].transform("first")]
+        vertices = coordinates(table, ["vertex_x", "vertex_y"], path)
+        return _outlined(ids, owners[table.index], vertices, np.diag([1 / microns] * 2 + [1]), microns, path)
     centres, origin = _centroids(table, path, frame, microns, options)
     return Nuclei(_numbered(len(centres)), centres, np.full(len(centres), USUAL_RADIUS / microns), None, origin)
 
@@ -229,16 +225,17 @@ def _centroids(
     centres = coordinates(table, axes, path)
     if not len(centres) or not np.isfinite(centres).all():
         raise BadInputError("BAD_NUCLEI", f"{path} has no nuclei, or one without a position. Export it again.")
-    if named[0] and named[0].endswith("m"):
+    if named[0] and named[0].lower().endswith("m"):
         stated = open_pyramid(existing(options.image)).microns_per_pixel if options.image else None
         centres /= stated or microns * np.sqrt(abs(np.linalg.det(frame)))
         origin += "" if stated else ", in µm by the data's own scale (GeoJSON, in pixels, is more exact)"
     return transformed(centres, frame[:2]), origin
 
 
-def _outlined(ids: pd.Index, owners: Array, vertices: Array, microns: float, path: Path) -> Nuclei:
+def _outlined(ids: pd.Index, owners: Array, vertices: Array, frame: Array, microns: float, path: Path) -> Nuclei:
     if not np.isfinite(vertices).all():
         raise BadInputError("BAD_NUCLEI", f"{path} has a vertex that is no number. Export it again.")
+    vertices = transformed(vertices, frame[:2])
     order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
     if (sizes < 3).any():  # points, as a counting tool leaves
         centres = np.column_stack([np.bincount(owners, along) / sizes for along in vertices.T])

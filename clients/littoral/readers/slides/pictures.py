@@ -88,6 +88,7 @@ class Picture:
 
     name: str
     channels: Sequence[Channel]
+    is_usual: bool = True  # otherwise it is drawn only when it is named
 
 
 def picture_of(name: str, parts: Iterable[tuple[Pyramid, Array]]) -> Picture:
