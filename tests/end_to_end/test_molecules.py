@@ -38,7 +38,7 @@ def test_molecules_and_a_stain_are_drawn_with_the_cells(lab, folder):
 
 def test_a_stored_result_needs_its_own_files_for_molecules(cli, folder, tmp_path):
     cli("check-quality", folder, "--molecules", "cells", "--out", "checked", "--no-report")
-    assert len(pd.read_csv(tmp_path / "checked/unassigned_genes.csv")) == len(instruments.GENES)
+    assert len(pd.read_csv(tmp_path / "checked/molecules_by_gene.csv")) == len(instruments.GENES)
     assert "--files" in cli("plot", "checked", "--molecules", "G1", "--out", "a.png", check=False).stderr
     other = instruments.write_xenium(tmp_path / "other", instruments.Section(MADE.centres + 9, MADE.molecules))
     refused = cli("plot", "checked", "--molecules", "G1", "--files", other, "--out", "a.png", check=False)
@@ -51,12 +51,12 @@ def test_stains_and_tables_travel_in_an_export_and_a_subset(lab, folder, tmp_pat
     (tmp_path / "sheet.csv").write_text(f"section,path,molecules\nA,{folder},cells\nB,{folder},nuclei\n")
     data = lab.upload(tmp_path / "sheet.csv")
     genes = MADE.molecules.query("qv >= 20 and gene != 'Blank-1'")
-    assert data.facts["unassigned_share"] == pytest.approx((genes["cell"] < 0).mean())
+    assert data.facts["share_in_no_cell"] == pytest.approx((genes["cell"] < 0).mean())
     data.export(tmp_path / "data.h5ad")
     assert lab.upload(tmp_path / "data.h5ad").id == data.id
     part = lab.subset(data, keep={"section": ["B"]})
-    assert set(part["unassigned_genes"]["section"]) == {"B"}
-    assert len(part.plot("unassigned_share", stains="H&E").axes[0].images) == 1
+    assert set(part["molecules_by_gene"]["section"]) == {"B"}
+    assert len(part.plot("share_in_no_cell", stains="H&E").axes[0].images) == 1
     assert len(data.figures()) == 2
     with pytest.raises(BadInputError, match="no gene named"):
         part.plot(molecules="absent")

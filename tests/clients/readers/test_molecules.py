@@ -60,7 +60,7 @@ def test_the_rebuilt_matrix_is_the_instruments(folders, name):
     by_place = is_free.groupby([kept["y"] // 50, kept["x"] // 50]).mean()
     np.testing.assert_allclose(found.places["share"], by_place)
     around = by_place[pd.MultiIndex.from_arrays(MADE.centres.T[::-1] // 50)]
-    np.testing.assert_allclose(rebuilt.rows["unassigned_share"], around, 1e-6)
+    np.testing.assert_allclose(rebuilt.rows["share_in_no_cell"], around, 1e-6)
 
 
 @pytest.mark.parametrize("name", ["xenium", "xenium text", "cosmx"])

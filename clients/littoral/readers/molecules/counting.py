@@ -24,7 +24,7 @@ from littoral.store.pixels import pixel_affine
 if TYPE_CHECKING:
     from littoral.readers.slides.nuclei import Nuclei
 
-UNASSIGNED_SHARE = "unassigned_share"
+IN_NO_CELL = "share_in_no_cell"
 PLACE_MICRONS = 50.0
 AXIS_BITS = 22
 LEAST_FOUND = 0.9  # of the instrument's counts
@@ -260,7 +260,7 @@ def _unassigned(counted: Pass, draft: Draft, in_cells: bool) -> Unassigned | Non
         places = _shares(pd.DataFrame(counted.squares.centres(keys), columns=["x", "y"]), sums[:].toarray()[:, :2])
         is_placed = np.isfinite(draft.positions).all(axis=1)
         around = places["share"].set_axis(keys).reindex(counted.squares.of(*np.nan_to_num(draft.positions).T))
-        draft.rows = draft.rows.assign(**{UNASSIGNED_SHARE: np.where(is_placed, around, np.nan).astype(np.float32)})
+        draft.rows = draft.rows.assign(**{IN_NO_CELL: np.where(is_placed, around, np.nan).astype(np.float32)})
     free, total = genes["unassigned"].sum(), genes["molecules"].sum()
     draft.notes.append(f"{free / max(total, 1):.1%} of the {total:,} molecules of genes lie in no cell.")
     if counted.cells is not None and (counted.options.min_quality or 0) <= USUAL_QUALITY:

@@ -12,7 +12,7 @@ CHARTS = (
     Chart(
         "scatter",
         "Molecules in no cell, by gene",
-        "unassigned_genes",
+        "molecules_by_gene",
         "molecules",
         "share",
         group=SECTION,
@@ -21,7 +21,7 @@ CHARTS = (
     Chart(
         "scatter",
         "Molecules in no cell, by place",
-        "unassigned_places",
+        "molecules_by_place",
         "x",
         "y",
         "share",
@@ -37,17 +37,17 @@ def with_unassigned(output: Output) -> Output:
     if not found:
         return output
     tables = {
-        f"unassigned_{part}": pd.concat(own, names=[SECTION]).reset_index(SECTION)
+        f"molecules_by_{part.removesuffix('s')}": pd.concat(own, names=[SECTION]).reset_index(SECTION)
         for part in ("genes", "places")
         if (own := {name: getattr(each, part) for name, each in found.items() if len(getattr(each, part))})
     }
     if doubts := [(name, "incomplete", each.doubt) for name, each in found.items() if each.doubt]:
         tables["molecule_checks"] = caution_table(SECTION, doubts, Rank.SERIOUS)
-    genes = tables["unassigned_genes"]
+    genes = tables["molecules_by_gene"]
     return replace(
         output,
         tables=tables,
-        facts={"unassigned_share": float(genes["unassigned"].sum() / max(1, genes["molecules"].sum()))},
+        facts={"share_in_no_cell": float(genes["unassigned"].sum() / max(1, genes["molecules"].sum()))},
         charts=tuple(chart for chart in CHARTS if chart.source in tables),
         meanings=dict.fromkeys(tables, Table(basis="sections", derived_from=())),
     )
