@@ -9,6 +9,7 @@ import pytest
 import shapely
 
 from littoral.errors import BadInputError
+from littoral.readers import read_dataset
 from littoral.report.columns import OwnColumns
 from tests.benchmarks import structure_cases as cases
 from tests.benchmarks import structures as real
@@ -72,6 +73,22 @@ def test_the_command_writes_a_row_for_each_disc(cli, tmp_path):
     again = cli("measure-composition", "out/result.h5ad", "--by", "structure", "--out", "again", "--no-report")
     assert "scale is unknown" not in again.stderr
     assert pd.read_csv(tmp_path / "again/region_frequency.csv")["cells_per_mm2"].between(4000, 6000).all()
+
+
+@pytest.mark.parametrize("genes", [0, 1])
+def test_phenotyped_cells_may_have_a_blank_matrix(tissue, genes):
+    blank = anndata.AnnData(np.zeros((tissue.n_obs, genes), np.float32), tissue.obs, obsm=dict(tissue.obsm))
+    assert read_dataset(blank).rows["cell_type"].tolist() == tissue.obs["cell_type"].tolist()
+
+
+def test_calls_of_single_markers_make_a_type(tmp_path):
+    text = "x,y,Phenotype CD3,Phenotype CD8\n1,2,CD3+,CD8+\n3,4,CD3+,Other\n5,6,CD3-,Other\n7,8,CD3-,\n"
+    (tmp_path / "cells.csv").write_text(text)
+    types = read_dataset(tmp_path / "cells.csv").rows["cell_type"]
+    assert types.tolist()[:3] == ["CD3+ CD8+", "CD3+", "negative"] and pd.isna(types.iloc[3])
+    (tmp_path / "cells.csv").write_text(text + "9,9,unsure,Other\n")
+    with pytest.raises(BadInputError, match="'unsure' in Phenotype CD3"):
+        read_dataset(tmp_path / "cells.csv")
 
 
 def test_aggregates_are_called_unaided_with_their_parts(aggregates, tissue):

@@ -191,14 +191,16 @@ def _choose_counts(draft: Draft, slots: Slots, options: ReadOptions) -> None:
         )
     if options.layer:
         names = [slot for slot in (f"layers/{options.layer}", options.layer) if slot in slots.matrices][:1]
-    if not names and not options.layer and draft.positions is not None and take_phenotypes(draft):
+    read = cache(lambda slot: slots.matrices[slot]())
+    is_bare = not options.layer and draft.positions is not None and all(_is_blank(read, slot) for slot in names)
+    if is_bare and take_phenotypes(draft):
         return
     if not names:
         lacking = f"layer {options.layer!r}" if options.layer else "matrix"
         raise BadInputError("NO_COUNTS", f"{slots.source} has no {lacking}. It has: {some(slots.matrices) or 'none'}.")
     found, sections = {}, section_column(draft)
     for slot in names:
-        counts, var = slots.matrices[slot]()
+        counts, var = read(slot)
         if counts.shape != (len(draft.rows), len(var)):
             raise mismatch(slots.source, counts.shape, len(draft.rows), len(var))
         judged = values.judge(counts, sections)
@@ -214,6 +216,17 @@ def _choose_counts(draft: Draft, slots: Slots, options: ReadOptions) -> None:
         raise no_counts(slots.source, "; ".join(judged.described(each) for each, (judged, *_) in found.items()))
     draft.judgement, draft.counts, var = found[slot]
     draft.features, draft.origin = features_of(var), slot
+
+
+def _is_blank(read: Callable[[str], tuple[RowSlices, pd.DataFrame]], slot: str) -> bool:
+    """Phenotyped cells are often saved with a matrix of no columns, or of one column of zeros."""
+    try:
+        counts = read(slot)[0]
+    except BadInputError as error:
+        if error.reason != "EMPTY_FILE":
+            raise
+        return True
+    return counts.shape[1] == 1 and not any(block.nnz for block in matrices.blocks(counts))
 
 
 def _with_unmeasured(dataset: Dataset) -> Dataset:

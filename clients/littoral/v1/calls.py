@@ -1310,7 +1310,7 @@ class Calls(ABC, Generic[Outcome]):
         Args:
             source: A result with proportions or cell types, or data with a column of types.
             tumour_states: The states that are tumour. By default what copy_number found malignant, or else the
-                states with tumour, cancer, carcinoma or malignant in their name.
+                states with tumour, cancer, carcinoma, malignant, DCIS or LCIS in their name.
             tumour_share: Tissue with a greater share of tumour is inside the border. By default 0.5, or 0.2 of a
                 hub when published.
             margin_um: How far the margin reaches from the border. By default the tumour's median depth, up to 300

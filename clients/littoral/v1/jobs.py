@@ -4159,7 +4159,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="tumour_states",
                 type="str",
-                doc="The states that are tumour. By default what copy_number found malignant, or else the states with tumour, cancer, carcinoma or malignant in their name.",
+                doc="The states that are tumour. By default what copy_number found malignant, or else the states with tumour, cancer, carcinoma, malignant, DCIS or LCIS in their name.",
                 repeated=True,
                 required=False,
                 default=None,

@@ -130,7 +130,7 @@ class FindRegionsRequest(_message.Message):
     @_builtins.property
     def tumour_states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The states that are tumour. By default what copy_number found malignant, or else the states with tumour, cancer,
-        carcinoma or malignant in their name.
+        carcinoma, malignant, DCIS or LCIS in their name.
         """
 
     def __init__(

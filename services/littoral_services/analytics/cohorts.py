@@ -110,7 +110,7 @@ def _compare_per_area(request: messages.CompareCompositionRequest, scene: Scene,
     table = view.table("structures")
     codes = pd.Categorical(view.column("structure"), table.iloc[:, 0].astype(str)).codes.astype(np.intp)
     kinds = {"structures": codes}
-    if "structure_part" in view.column_names:
+    if "structure_part" in view.column_names and table["germinal_centre_area_um2"].any():
         has_centre = np.append(table["germinal_centre_area_um2"] > 0, False)
         kinds["structures with a germinal centre"] = np.where(has_centre[codes], codes, -1)
     found = measures.compare_structures(cohort, kinds, table["area_um2"].to_numpy(), scene.extent, chosen)

@@ -22,7 +22,7 @@ from littoral_services.analytics.presence import has_calls, malignant_rows
 from littoral_services.analytics.scene import Scene
 from littoral_services.runtime.context import Context
 
-TUMOUR_NAME = re.compile(r"tumou?r|cancer|carcinoma|malignant", re.IGNORECASE)
+TUMOUR_NAME = re.compile(r"tumou?r|cancer|carcinoma|malignant|(?<![a-z])[dl]cis", re.IGNORECASE)
 NOT_TUMOUR_NAME = re.compile(
     r"associated|infiltrat|adjacent|fibro|strom|macroph|\bno[nt]|peri|pre-?malig", re.IGNORECASE
 )

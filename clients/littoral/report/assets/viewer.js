@@ -1,6 +1,7 @@
 // When painting takes longer than this, a gesture moves the last raster, and repaints when it ends.
 const FRAME_MILLISECONDS = 12;
 const SETTLE_MILLISECONDS = 120;
+const MOST_STRUCTURES_IN_KEY = 12;
 
 /** Two maps that share a section, a camera, outlines, a highlight and the reader's regions. */
 class Viewer {
@@ -183,7 +184,8 @@ class Viewer {
         const className = this.isOutlined(code) ? "" : "off";
         return present.has(code) ? [element("button", { className, onclick }, swatch(item), item.name)] : [];
       });
-      parts.push(element("b", {}, "Outlines"), ...buttons);
+      const isCrowded = outline.layer.map.outlined && buttons.length > MOST_STRUCTURES_IN_KEY;
+      parts.push(element("b", {}, "Outlines"), ...(isCrowded ? [`${buttons.length} structures`] : buttons));
     }
     this.root.querySelector(".status.below").replaceChildren(...parts);
   }
