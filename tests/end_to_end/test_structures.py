@@ -155,6 +155,21 @@ def test_densities_are_over_tissue_and_survive_curation(lab, aggregates, tissue)
     assert "area_mm2" not in unscaled["composition"] and "--microns-per-unit" in " ".join(unscaled.notes)
 
 
+def test_spots_have_a_density_from_their_nuclei(lab):
+    points = cases.grid(100, hexagonal=True)
+    side, counts = np.where(points[:, 0] < 1000, "left", "right"), np.ones((len(points), 3), np.float32)
+    nuclei = np.where(points[:, 1] > 1200, np.nan, np.where(side == "left", 5, 20))
+    obs = cases.as_anndata(points, side).obs
+    for columns in ({}, {"counted_nuclei": nuclei}):
+        spots = anndata.AnnData(counts, obs.assign(**columns), obsm={"spatial": points})
+        found = lab.measure_composition(lab.upload(spots, microns_per_unit=1, spot_diameter=50), by="cell_type")
+        assert found["region_frequency"]["area_mm2"].sum() == pytest.approx(len(points) * 0.01 * 0.75**0.5)
+        assert ("cells_per_mm2" in found["composition"]) == bool(columns)
+    truth = np.array([5, 20]) / (np.pi * 0.025**2)
+    np.testing.assert_allclose(found["region_frequency"]["cells_per_mm2"], truth)
+    np.testing.assert_allclose(found["composition"].query("region == state")["cells_per_mm2"], truth)
+
+
 def test_groups_differ_in_density_and_structures_but_not_in_share(lab, cohort):
     assert (lab.compare_composition(cohort)["composition_comparison"]["effect"].abs() < 0.2).all()
     densities = lab.compare_composition(cohort, measure="density")["density_comparison"]

@@ -91,8 +91,8 @@ def _compare_per_area(request: messages.CompareCompositionRequest, scene: Scene,
     require_scale(view, "Densities")
     assert scene.extent is not None
     if request.measure == messages.MEASURE_DENSITY:
-        if np.isnan(scene.extent.cells).any():
-            raise InputError("NO_CELL_NUMBERS", "The cells in these spots were not counted. Compare their shares.")
+        if not np.nansum(scene.extent.cells):
+            raise InputError("NO_CELL_NUMBERS", "A density in spots needs their nuclei. Read the data with --nuclei.")
         found = measures.compare_densities(cohort, scene.tissue, scene.extent, chosen)
         method = "The log of each patient's cells per mm² of tissue, without its holes, was tested for each state."
         return _output(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -180,7 +181,7 @@ def _within(found: objects.Structures, extent: Extent) -> Extent:
 
 def _measures(scene: Scene, found: objects.Structures, sought: Sought, extent: Extent, tumour: Array) -> pd.DataFrame:
     view, count, within = scene.view, len(found.labels), _within(found, extent)
-    rows = pd.DataFrame({"rows": 1, "share": sought.shares, "cells": extent.cells, "tumour": tumour})
+    rows = pd.DataFrame({"rows": 1, "share": sought.shares, "tumour": tumour})
     rows = rows.assign(**{name: view.column(name).array for name in ("patient", "group") if name in view.column_names})
     groups = rows.groupby(found.labels.column(), observed=False)
     table = pd.DataFrame({"structure": found.labels.names, "section": np.array(scene.sections.names)[found.sections]})
@@ -189,8 +190,10 @@ def _measures(scene: Scene, found: objects.Structures, sought: Sought, extent: E
     table[["x", "y"]] = shapely.get_coordinates(shapely.centroid(found.shapes)) / _scales(scene, found)[:, None]
     table = pd.concat([table, found.measures()], axis=1)
     table["rows"], table["sought_share"] = groups["rows"].sum().to_numpy(), groups["share"].mean().to_numpy(float)
-    if not np.isnan(extent.cells).all():
-        table["cells_per_mm2"] = UM2_PER_MM2 * composition.sums(extent.cells, found.labels) / found.areas
+    if np.isfinite(extent.cells[extent.areas > 0]).any():
+        table["cells_per_mm2"] = (
+            UM2_PER_MM2 * extent.cells_by(partial(composition.sums, regions=found.labels)) / found.areas
+        )
     table["tumour_distance_um"] = groups["tumour"].min().clip(lower=0).to_numpy()
     if sought.parts is not None:
         codes = _parts(found, sought.parts).codes

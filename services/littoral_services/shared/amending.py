@@ -21,6 +21,7 @@ from littoral.store.templates import mapped
 from littoral.store.view import View
 from littoral_models.analytics.structure.composition import density_columns
 from littoral_models.errors import InputError, unknown_name
+from littoral_models.numerics.arrays import Array
 from littoral_services.shared import labellings
 from littoral_services.shared.extent import rows_extent
 from littoral_services.shared.labellings import is_analysis
@@ -138,10 +139,13 @@ def counts_table(view: View, labels: pd.Series, confidence: pd.Series | None, *,
     table["share"] = table["cells"] / table.groupby("section", observed=True)["cells"].transform("sum")
     if (extent := rows_extent(view)) is None:
         return table
-    totals = rows.assign(area=extent.areas, cells=extent.cells).groupby(["section", labels.name], observed=True)
+
+    def total(values: Array) -> Array:
+        return np.asarray(pd.Series(values).groupby([rows["section"], rows[labels.name]], observed=True).sum())
+
     of_sections = np.bincount(view.section_codes, extent.areas)[table["section"].cat.codes]
-    areas = totals["area"].sum().to_numpy() if own_area else of_sections
-    return table.assign(**density_columns(totals["cells"].sum(min_count=1).to_numpy(), areas))
+    areas = total(extent.areas) if own_area else of_sections
+    return table.assign(**density_columns(extent.cells_by(total), areas))
 
 
 def _method(renaming: Renaming) -> str:

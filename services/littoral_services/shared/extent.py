@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from littoral.readers.scales import VISIUM_DIAMETER
+from littoral.store.dataset import NUCLEI, SQUARE_PLATFORMS
 from littoral.store.view import View
-from littoral_models.analytics.structure.footprint import Extent, Footprint, extent_of
+from littoral_models.analytics.structure.footprint import UM2_PER_MM2, Extent, Footprint, extent_of
 from littoral_models.analytics.tissue import Labels, Omitted, Tissue
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
@@ -14,7 +16,7 @@ from littoral_services.shared.batches import strata_of
 from littoral_services.shared.omitted import omitted_rows
 from littoral_services.shared.tissue import tissue_sections
 
-SPOT_PLATFORMS = ("visium", "visium_hd", "legacy_st", "slideseq", "stereoseq")
+SPOT_PLATFORMS = ("visium", *SQUARE_PLATFORMS, "legacy_st", "slideseq")
 REMEDY = "Read the data with --microns-per-unit (microns_per_unit in the SDK or a sample sheet); give 1 for µm."
 
 
@@ -48,7 +50,19 @@ def rows_extent(
         sections = Labels(tissue_sections(view), tuple(section.name for section in view.dataset.sections))
         none, omitted = np.zeros((len(view.ids), 0), np.float32), omitted_microns(view, "cell_type")
         tissue = Tissue(none, (), sections, view.microns, strata_of(view), omitted=omitted)
-    return extent_of(tissue, np.full(len(view.ids), np.nan) if _are_spots(view) else None, laid)
+    return extent_of(tissue, _spot_densities(view) if _are_spots(view) else None, laid)
+
+
+def _spot_densities(view: View) -> Array:
+    """The nuclei in each spot, over the mm² in which the reader counted them."""
+    data = view.dataset
+    if NUCLEI not in view.column_names:
+        return np.full(len(view.ids), np.nan)
+    widths = np.array([(each.spot_diameter or np.nan) * (each.microns_per_unit or np.nan) for each in data.sections])
+    if data.platform == "visium":  # Space Ranger may state 65 µm for its spots; any other width is the user's
+        widths[~(np.abs(widths / VISIUM_DIAMETER - 1) > 0.25)] = VISIUM_DIAMETER
+    areas = widths**2 * (1 if data.platform in SQUARE_PLATFORMS else np.pi / 4) / UM2_PER_MM2
+    return np.asarray(view.column(NUCLEI).to_numpy(float, na_value=np.nan) / areas[view.section_codes])
 
 
 def _are_spots(view: View) -> bool:

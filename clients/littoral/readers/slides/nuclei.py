@@ -22,13 +22,12 @@ from littoral.readers.slides import detection
 from littoral.readers.slides.pictures import Channel, Field, chosen, contrast, mapped_box
 from littoral.readers.slides.pyramids import TIFFS, open_pyramid
 from littoral.readers.tables import find_column
-from littoral.store.dataset import NUCLEI, SQUARES, Array, Dataset, Section
+from littoral.store.dataset import NUCLEI, SQUARE_PLATFORMS, Array, Dataset, Section
 from littoral.store.pixels import pixel_affine, square, transformed
 
 WORKING_MICRONS, COARSEST_MICRONS = 1.0, 1.25  # a pixel's side. At the second a lymphocyte is four pixels across.
 TILE, BAND_PIXELS = 1024, 2**23
 USUAL_RADIUS, POSSIBLE_RADII = 3.5, (0.7, 25.0)  # µm
-SQUARE_PLATFORMS = (SQUARES, "visium_hd", "stereoseq")
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def compare_composition(cohort: Cohort, kinds: Mapping[str, Tissue], chosen: Arr
 def compare_densities(cohort: Cohort, tissue: Tissue, extent: Extent, chosen: Array) -> Comparison:
     """Each state's cells in all of a patient's chosen tissue, over its area. The effect is a log2 ratio."""
     cells, areas = cells_in(tissue, _samples(cohort, chosen), extent)
+    cells, areas = np.nan_to_num(cells), areas * np.isfinite(cells[:, :1])  # a section may have no count of nuclei
     by_unit, features = cohort.pooled(cells, areas), _features({"density": tissue})
     logs = np.log2(by_unit + _half_a_count(cohort, areas))
     return _tested(cohort, features, logs, by_unit, area_mm2=areas, cells_per_mm2=ratio(cells, areas))

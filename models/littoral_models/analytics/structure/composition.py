@@ -32,11 +32,12 @@ def sums(values: Array, regions: Labels) -> Array:
 
 
 def cells_in(tissue: Tissue, regions: Labels, extent: Extent) -> tuple[Array, Array]:
-    """Regions × states: the cells, NaN where they were not counted. Regions × 1: the mm² in which they were."""
+    """Regions × states: the cells, NaN where they were not counted. Regions × 1: their mm²."""
     members, is_cell = indicator(regions.codes, len(regions)).astype(np.float64), extent.cells == 1
-    # A cell without a type lies in the tissue that was searched. A spot without proportions was not searched.
-    searched = sums(extent.areas * (is_cell | tissue.analysed), regions)[:, None]
-    return np.asarray(members.multiply(np.where(tissue.analysed, extent.cells, 0)) @ tissue.shares), searched
+    # A cell without a type lies in the tissue that was searched. A spot without proportions or a count was not.
+    searched = sums(extent.areas * np.isfinite(extent.cells) * (is_cell | tissue.analysed), regions)[:, None]
+    cells, areas = members.multiply(np.nan_to_num(extent.cells)) @ tissue.shares, sums(extent.areas, regions)[:, None]
+    return np.where(areas > 0, cells * ratio(areas, searched), 0), areas
 
 
 def density_columns(cells: Array, areas: Array) -> dict[str, Array]:
@@ -69,7 +70,7 @@ def frequency(
         return np.bincount(pairs, values[is_in], shape[0] * shape[1]).reshape(shape)
 
     rows = total(np.ones(len(is_in)))
-    densities = density_columns(total(extent.cells), total(extent.areas)) if extent else {}
+    densities = density_columns(extent.cells_by(total), total(extent.areas)) if extent else {}
     share = ratio(rows, rows.sum(axis=1, keepdims=True), 0)
     return long_table(
         {sample: samples.names, label: regions.names}, rows=rows.astype(np.int64), share=share, **densities

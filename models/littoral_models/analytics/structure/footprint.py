@@ -1,6 +1,6 @@
 """The area that tissue covers, without its holes, and each row's part of it. See docs/methods/structures.md."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -77,6 +77,11 @@ class Extent:
     areas: Array  # in mm²; zero where the row has no place
     cells: Array  # one for a cell and zero for a row without area; NaN for a spot whose cells were not counted
 
+    def cells_by(self, total: Callable[[Array], Array]) -> Array:
+        """`total` sums values over groups of rows. Uncounted spots are taken to be like the rest of their group."""
+        counted = total(self.areas * np.isfinite(self.cells))
+        return np.asarray(total(np.nan_to_num(self.cells)) * ratio(total(self.areas), counted))
+
 
 def footprints(tissue: Tissue) -> Iterator[tuple[Array, Footprint]]:
     """Each stratum of the tissue's `whole` that has an area, with its rows."""
@@ -86,8 +91,8 @@ def footprints(tissue: Tissue) -> Iterator[tuple[Array, Footprint]]:
             yield rows, Footprint(whole.points[rows], 2 * radius)
 
 
-def extent_of(tissue: Tissue, cells: Array | None, laid: Iterable[tuple[Array, Footprint]] | None = None) -> Extent:
-    """`cells` is each row's number of cells. Without it, a row is one cell unless it lies on a grid of spots."""
+def extent_of(tissue: Tissue, densities: Array | None, laid: Iterable[tuple[Array, Footprint]] | None = None) -> Extent:
+    """`densities` are each spot's cells per mm². Without them, a row is one cell unless it is on a grid of spots."""
     size = len(tissue.points)
     areas, are_spots = np.zeros((2, len(tissue.whole.points)))
     for rows, footprint in footprints(tissue) if laid is None else laid:
@@ -95,7 +100,7 @@ def extent_of(tissue: Tissue, cells: Array | None, laid: Iterable[tuple[Array, F
     if tissue.omitted is not None:  # cells of the types that a subset left out lie in its tissue still
         heirs = tissue.extended(np.arange(size))[size:]
         areas += np.bincount(heirs, areas[size:] * tissue.omitted.others, len(areas))
-    cells = np.where(are_spots[:size], np.nan, 1) if cells is None else cells
+    cells = np.where(are_spots[:size], np.nan, 1) if densities is None else densities * areas[:size]
     return Extent(areas[:size], np.where(areas[:size] > 0, cells, 0))
 
 
