@@ -19,6 +19,8 @@ def zones(lab, tissue):
 
 def test_planted_zones_are_found_and_their_number_explained(tissue, zones):
     assert zones.facts["zones"] == 3 and zones.notes[0].startswith("3 zones were chosen")
+    merits = zones["zone_number"].query("curve == 'merit'").set_index("zones")["score"]
+    assert merits.idxmax() == 3 and "highest merit" in zones.notes[0]
     assert zones.facts["zone_scale_um"] == pytest.approx(40, rel=0.1)
     assert adjusted_rand_score(tissue["true_zone"], zones["zone"]) > 0.85
     assert zones["zone_embedding"].shape == (2400, 3)

@@ -49,8 +49,9 @@ def _zones_from_1(arrays: Arrays) -> Arrays:
     else:
         method = "sparrow" if "network.head.weight" in arrays else "regression"
     has_familiarity = method == "regression" or "familiarity.limit" in arrays
-    if method == "regression":  # which read intensities in the unit that they came in
-        arrays = arrays | {"staining": np.zeros(0, np.float32)}
+    if method == "regression":  # which read intensities in the unit that they came in, and knew one kind of section
+        kinds = np.zeros((1, 2, *arrays.get("states", np.empty(0)).shape[1:2]), np.float32)
+        arrays = arrays | {"staining": np.zeros(0, np.float32), "kinds": kinds}
     return arrays | {"method": np.array(method), "has_familiarity": np.array(has_familiarity)}
 
 

@@ -1,7 +1,7 @@
-"""What many mixtures, over several widths of neighbourhood, agree on.
+"""What a few mixtures agree on.
 
-One mixture depends on its start and its width, and the likeliest is often not the anatomical one. Their consensus
-repeats from seed to seed, and how well they agree says how many zones the tissue supports.
+One mixture depends on its start, and the likeliest is often not the anatomical one. Their consensus repeats from seed
+to seed, and how well they agree on a zone is its stability.
 """
 
 from dataclasses import dataclass
@@ -11,11 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array, Sparse, sample_rows
+from littoral_models.numerics.arrays import Array, sample_rows
 from littoral_models.numerics.parallel import in_threads
-from littoral_models.zones.layout import averages
 from littoral_models.zones.mixture import Discriminant, merging_mixtures
-from littoral_models.zones.settings import ZoneSettings
+from littoral_models.zones.neighbourhoods import Neighbourhoods
 
 FITTED_ROWS, JUDGED_ROWS = 4000, 4000
 ROUNDS = 3
@@ -39,33 +38,22 @@ class Ensemble:
 
 
 def fit_ensemble(
-    features: Array,
-    states: Array,
-    average: Sparse,
-    hops: int,
-    most: int,
-    settings: ZoneSettings,
-    rng: np.random.Generator,
-    monitor: Monitor,
+    around: Neighbourhoods, states: Array, most: int, rng: np.random.Generator, monitor: Monitor
 ) -> Ensemble:
     """`states` holds the nodes' memberships."""
-    nodes, widths = np.arange(len(features)), [max(1, round(hops * scale)) for scale in settings.scales]
-    centred = features - features.mean(axis=0)
+    nodes, settings = np.arange(len(states)), around.settings
 
-    def fit(own: np.random.Generator) -> list[Member]:
+    def fit(own: np.random.Generator) -> Member:
         # Cells get random weights (the Bayesian bootstrap), so that chance clumps do not recur in every mixture.
-        weights = own.exponential(size=(len(nodes), 1)) if settings.bootstrap else np.ones((len(nodes), 1))
-        weights, found = (weights + 1e-6).astype(np.float32), []
-        for sums in averages(average, np.c_[centred * weights, weights], widths):
-            means, rows = sums[:, :-1] / sums[:, -1:], sample_rows(nodes, FITTED_ROWS, own)
-            mixtures = merging_mixtures(means[rows], states[rows], most, settings.ridge, own)
-            found.append((means, {len(mixture.bias): mixture for mixture in mixtures}))
-        return found
+        means = around.means(own.exponential(size=len(nodes)) + 1e-6 if settings.bootstrap else None)
+        rows = sample_rows(nodes, FITTED_ROWS, own)
+        mixtures = merging_mixtures(means[rows], states[rows], most, settings.ridge, own)
+        return means, {len(mixture.bias): mixture for mixture in mixtures}
 
     members: list[Member] = []
-    for some in in_threads(fit, rng.spawn(settings.mixtures_per_scale)):
-        members += some
-        monitor.report("Clustering neighbourhoods", len(members), len(widths) * settings.mixtures_per_scale)
+    for member in in_threads(fit, rng.spawn(settings.mixtures)):
+        members.append(member)
+        monitor.report("Clustering neighbourhoods", len(members), settings.mixtures)
     return Ensemble(members, sample_rows(nodes, JUDGED_ROWS, rng))
 
 

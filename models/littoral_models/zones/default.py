@@ -1,21 +1,19 @@
 """The default method: learn zones on a sample of tiles, then label everything. See docs/methods/zones.md."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from littoral_models.genes.intensities import ScaledIntensities, scale_intensities
-from littoral_models.genes.projection import Projection
 from littoral_models.model_files import ModelArrays, damaged_model
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, Arrays, Counts, Sparse
+from littoral_models.numerics.arrays import Array, Arrays, Sparse
 from littoral_models.numerics.clustering import by_size
 from littoral_models.zones import hierarchy
 from littoral_models.zones.classifier import Classifier, fit_classifier
 from littoral_models.zones.consensus import consensus, fit_ensemble
+from littoral_models.zones.embedding import Embedding, learn_embedding
 from littoral_models.zones.familiarity import fit_familiarity, zone_means
-from littoral_models.zones.features import Sample, learn_projection, patterned_genes
 from littoral_models.zones.layout import (
     CELLS_PER_ZONE,
     MOST_LEAVES,
@@ -29,21 +27,16 @@ from littoral_models.zones.layout import (
     unoccupied,
 )
 from littoral_models.zones.model import REGRESSION, Diagnostics, Embedded, Fit, ZoneModel
+from littoral_models.zones.neighbourhoods import Neighbourhoods
 from littoral_models.zones.scale import MOST_HOPS, doubling, estimate_hops, hops_for
 from littoral_models.zones.settings import DEFAULT, ZoneSettings
 from littoral_models.zones.states import (
-    MOST_COMPONENTS,
-    MOST_STATES,
-    align_batches,
-    find_batches,
-    learn_states,
     state_memberships,
 )
 
 LEARNING_TILE = 1000
 FINEST = 16  # the most zones that are chosen, and the finest level unless more are asked for
 SPARE_ZONES = 4  # mixtures start with at least so many more components, and merge them
-SHUFFLED_MIXTURES = 3  # at each scale
 BLOCK_CELLS = 65_536
 
 
@@ -51,18 +44,16 @@ BLOCK_CELLS = 65_536
 class DefaultLabeller:
     method: ClassVar[str] = REGRESSION
     genes: tuple[str, ...]
-    projection: Projection
-    states: Array
+    embedding: Embedding
     hops: int
     classifier: Classifier
     leaf_classifier: Classifier
     parents: Array  # each leaf's zone
-    staining: Array  # of each marker in the usual batch; empty where values are read as they are
     block_cells: int = BLOCK_CELLS
 
     @property
     def intensities(self) -> bool:
-        return not self.projection.depth
+        return not self.embedding.projection.depth
 
     @property
     def zones(self) -> int:
@@ -73,41 +64,29 @@ class DefaultLabeller:
         return doubling(self.hops)[-1]
 
     def embed(self, tissue: Tissue, columns: Array, layout: Layout, monitor: Monitor) -> Embedded:
-        (batches, seams), scaled = find_batches(tissue, layout, monitor), None
-        if len(self.staining):
-            scaled = _scaled(tissue.counts, columns, layout.by_row(batches, -1), self.staining)
-        features = self.projection.project(scaled or tissue.counts, columns, monitor)[layout.rows]
-        align_batches(features, batches, self.states)
-        return Embedded(features, batches, seams, scaled)
+        return self.embedding.embed(tissue, columns, layout, monitor)
 
     def scores(self, features: Array, graph: Sparse) -> tuple[Array, Array]:
-        inputs = features, state_memberships(features, self.states), averaging(graph), doubling(self.hops)
+        inputs = features, state_memberships(features, self.embedding.states), averaging(graph), doubling(self.hops)
         logits = self.classifier.logits(*inputs)
         return logits, hierarchy.leaf_within(self.leaf_classifier.logits(*inputs), self.parents, logits.argmax(axis=1))
 
     def to_arrays(self) -> Arrays:
-        own = {"states": self.states, "hops": np.array(self.hops), "parents": self.parents, "staining": self.staining}
-        return (
-            own
-            | self.projection.to_arrays()
-            | self.classifier.to_arrays("zones.")
-            | self.leaf_classifier.to_arrays("leaves.")
-        )
+        own = {"hops": np.array(self.hops), "parents": self.parents} | self.embedding.to_arrays()
+        return own | self.classifier.to_arrays("zones.") | self.leaf_classifier.to_arrays("leaves.")
 
     @classmethod
     def from_arrays(cls, stored: ModelArrays, genes: tuple[str, ...]) -> "DefaultLabeller":
-        states = stored.numbers("states", range(1, MOST_STATES + 1), range(1, MOST_COMPONENTS + 1))
+        embedding = Embedding.from_arrays(stored, len(genes))
         hops, parents = stored.count("hops", MOST_HOPS), stored.integers("parents", range(2, MOST_LEAVES + 1), least=0)
         zones = len(stored.numbers("zones.bias", range(2, MOST_ZONES + 1)))
         if not np.array_equal(np.unique(parents), np.arange(zones)):
             raise damaged_model("its finer zones do not fit its zones")
         classifier, leaf_classifier = (
-            Classifier.from_arrays(stored, prefix, size, states, doubling(hops))
+            Classifier.from_arrays(stored, prefix, size, embedding.states, doubling(hops))
             for prefix, size in (("zones.", zones), ("leaves.", len(parents)))
         )
-        projection = Projection.from_arrays(stored, len(genes), states.shape[1])
-        staining = stored.numbers("staining", range(0, len(genes) + 1, len(genes)), least=0)
-        return cls(genes, projection, states, hops, classifier, leaf_classifier, parents, staining)
+        return cls(genes, embedding, hops, classifier, leaf_classifier, parents)
 
 
 def fit_zones(
@@ -120,29 +99,34 @@ def fit_zones(
     monitor: Monitor = SILENT,
 ) -> Fit:
     """`radius` is the neighbourhood's, in the positions' unit. Left out, it is estimated, as is `zones`."""
-    rng, layout = np.random.default_rng(seed), lay_out(tissue, settings.neighbours, monitor)
+    # The seed draws only the mixtures and classifiers, so that the features, the scale and the number stay the same.
+    fixed, layout = np.random.default_rng(0), lay_out(tissue, settings.neighbours, monitor)
     check_number(zones, len(layout.rows))
     hop_length = layout.hop_length()
     given_hops = None if radius is None else hops_for(radius, hop_length)
 
-    projection, tiles, states, staining, embedded = _embed(tissue, layout, settings, rng, monitor)
+    embedding, tiles, embedded = learn_embedding(tissue, layout, settings, fixed, monitor)
 
     monitor.report("Estimating the scale")
-    nodes = layout.tiles(settings.learning_cells, LEARNING_TILE, rng)
-    sample, average = embedded.features[nodes], averaging(layout.subgraph(nodes))
-    memberships, hops = state_memberships(sample, states), given_hops or estimate_hops(sample, average, rng)
+    nodes = layout.tiles(settings.learning_cells, LEARNING_TILE, fixed)
+    sample = embedded.features[nodes]
+    width = given_hops or estimate_hops(sample, layout.positions[nodes], layout.sections[nodes], settings)
+    around = Neighbourhoods.of(sample, layout.subgraph(nodes), width, settings)
+    memberships, hops = state_memberships(sample, embedding.states), max(round(width), 1)
     finest = min(max(FINEST, (zones or 0) + SPARE_ZONES), len(nodes) // CELLS_PER_ZONE)
-    ensemble = fit_ensemble(sample, memberships, average, hops, finest, settings, rng, monitor)
-    choice = None
+    rng, choice = np.random.default_rng(seed), None
+    ensemble = fit_ensemble(around, memberships, finest, rng, monitor)
     if zones is None:
-        # With a generator of its own, so that the choice does not change the fit.
-        own, fewer = np.random.default_rng([seed, 1]), replace(settings, mixtures_per_scale=SHUFFLED_MIXTURES)
-        order = own.permutation(len(nodes))
-        shuffled = fit_ensemble(sample[order], memberships[order], average, hops, finest, fewer, own, monitor)
-        zones, choice = hierarchy.choose_zones(ensemble, shuffled)
+        first = fit_ensemble(around, memberships, finest, np.random.default_rng(0), monitor) if seed else ensemble
+        choice = hierarchy.rate_numbers(first, around)
 
-    inputs = sample, memberships, average, doubling(hops)
-    classifier, labels = _train(inputs, by_size(consensus(ensemble.votes(zones), zones)), zones, settings, rng, monitor)
+    inputs = sample, memberships, around.average, doubling(hops)
+    numbers = [zones] if choice is None else choice.sort_values("merit", ascending=False)["zones"].tolist()
+    for number in numbers:  # the best that leaves no zone empty
+        classifier, labels = _train(inputs, by_size(consensus(ensemble.votes(number), number)), settings, rng, monitor)
+        if not unoccupied(labels, number):
+            break
+    require_occupied(labels, number)
     monitor.report("Finding zones within zones")
     leaves, parents = hierarchy.draft_leaves(ensemble, labels, finest)
     leaf_classifier = fit_classifier(*inputs, leaves, settings, rng)
@@ -153,53 +137,23 @@ def fit_zones(
 
     columns = tiles.columns
     genes = tuple(str(tissue.genes[column]) for column in columns)
-    labeller = DefaultLabeller(
-        genes, projection, states, hops, classifier, leaf_classifier.keeping(held), parents[held], staining
-    )
-    familiar = fit_familiarity(projection, tiles, layout, embedded.batches, zone_means(sample, labels), rng)
+    labeller = DefaultLabeller(genes, embedding, hops, classifier, leaf_classifier.keeping(held), parents[held])
+    familiar = fit_familiarity(embedding.projection, tiles, layout, embedded.batches, zone_means(sample, labels), rng)
     model = ZoneModel(labeller, settings.neighbours, tree, familiar)
     zoning = model.label(layout, embedded, columns, monitor)
     stabilities = hierarchy.level_stabilities(ensemble, leaves, tree)
-    return Fit(model, columns, zoning, Diagnostics(hop_length * hops**0.5, stabilities, choice))
-
-
-def _embed(
-    tissue: Tissue, layout: Layout, settings: ZoneSettings, rng: np.random.Generator, monitor: Monitor
-) -> tuple[Projection, Sample, Array, Array, Embedded]:
-    """The projection, the sample of its genes, the cell states, the usual staining, and the nodes' features."""
-    batches, seams = find_batches(tissue, layout, monitor)
-    scaled = scale_intensities(tissue.counts, layout.by_row(batches, -1)) if tissue.intensities else None
-    tissue = replace(tissue, counts=scaled or tissue.counts)
-    monitor.report("Choosing genes")
-    tiles = Sample.draw(tissue, layout, rng)
-    chosen = tiles.of_genes(patterned_genes(tiles, batches, tissue.intensities, settings.most_genes))
-    staining = np.zeros(0, np.float32)
-    if scaled:  # the unit is measured again on the chosen markers alone, as a frozen model will measure it
-        staining = scaled.usual[chosen.columns]
-        scaled = _scaled(scaled.intensities, chosen.columns, scaled.batches, staining)
-    projection = learn_projection(chosen, batches, tissue.intensities, settings, rng)
-    features = projection.project(scaled or tissue.counts, chosen.columns, monitor)[layout.rows]
-    states = learn_states(features, batches, settings.states, rng)
-    align_batches(features, batches, states)
-    return projection, chosen, states, staining, Embedded(features, batches, seams, scaled)
-
-
-def _scaled(intensities: Counts, columns: Array, batches: Array, staining: Array) -> ScaledIntensities:
-    usual = np.zeros(intensities.shape[1])
-    usual[columns[columns >= 0]] = staining[columns >= 0]
-    return scale_intensities(intensities, batches, usual)
+    return Fit(model, columns, zoning, Diagnostics(hop_length * width**0.5, stabilities, choice, len(embedding.kinds)))
 
 
 def _train(
     inputs: tuple[Array, Array, Sparse, list[int]],
     labels: Array,
-    zones: int,
     settings: ZoneSettings,
     rng: np.random.Generator,
     monitor: Monitor,
 ) -> tuple[Classifier, Array]:
     """Each round learns from the last one's labels. A zone that the first round loses is not in the tissue."""
-    require_occupied(labels, zones)
+    zones = labels.max() + 1
     trained: list[tuple[Classifier, Array]] = []
     for done in range(settings.training_rounds):
         monitor.report("Sharpening borders", done, settings.training_rounds)
@@ -207,6 +161,7 @@ def _train(
         labels = classifier.logits(*inputs).argmax(axis=1)
         if trained and unoccupied(labels, zones):
             break
-        require_occupied(labels, zones)
         trained.append((classifier, labels))
+        if unoccupied(labels, zones):
+            break
     return trained[-1]

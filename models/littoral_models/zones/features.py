@@ -9,6 +9,7 @@ from littoral_models.genes.expression import gene_moments, principal_axes
 from littoral_models.genes.projection import CLIP, Projection, log_expression, median_depth
 from littoral_models.numerics.arrays import Array, Sparse, group_means, runs
 from littoral_models.zones.layout import Layout, Tissue, averaging
+from littoral_models.zones.sections import Design
 from littoral_models.zones.settings import ZoneSettings
 
 FEWEST_DETECTIONS = 10
@@ -23,7 +24,7 @@ TILE_CELLS = 64  # broad, faint zones show in tiles sooner than between neighbou
 
 @dataclass(frozen=True)
 class Pattern:
-    morans: Array  # each column's Moran's I within batches
+    covariances: Array  # each column's, between neighbours of one batch
     by_cell: Array  # nodes × 2: products with the neighbours and with the tile, summed over the columns
     largest: float  # the best column's z-score
 
@@ -48,8 +49,8 @@ class Sample:
         return replace(self, counts=self.counts[:, np.searchsorted(self.columns, columns)], columns=columns)
 
 
-def patterned_genes(sample: Sample, batches: Array, intensities: bool, most: int) -> Array:
-    """The columns, ascending, that are most alike between neighbours. Refuses a sample that has no pattern.
+def patterned_genes(sample: Sample, batches: Array, intensities: bool, most: int) -> tuple[Array, bool]:
+    """The columns, ascending, that vary together most between neighbours, and whether there is any pattern.
 
     That must be judged here, on all genes: chosen genes and axes show a pattern even in noise.
     """
@@ -63,10 +64,8 @@ def patterned_genes(sample: Sample, batches: Array, intensities: bool, most: int
     by_gene, others, patterns = logged.tocsc(), averaging(sample.graph, with_self=False), []
     for run in runs(0, len(varying), GENES_AT_ONCE):
         patterns.append(measure_pattern(by_gene[:, varying[run]].toarray(order="C"), others, batches))
-    if not shows_pattern(patterns):
-        raise no_pattern()
-    order = np.argsort(-np.concatenate([each.morans for each in patterns]), kind="stable")
-    return np.sort(sample.columns[varying[order[:most]]])
+    order = np.argsort(-np.concatenate([each.covariances for each in patterns]), kind="stable")
+    return np.sort(sample.columns[varying[order[:most]]]), shows_pattern(patterns)
 
 
 def no_pattern() -> InputError:
@@ -80,7 +79,8 @@ def no_pattern() -> InputError:
 def measure_pattern(values: Array, others: Sparse, batches: Array) -> Pattern:
     """`others` averages over each node's neighbours. Nodes are in the layout's order, so that runs are tiles."""
     values = values - group_means(values, batches)[batches]
-    values /= np.sqrt(np.einsum("ij,ij->j", values, values) / len(values) + 1e-12)
+    variances = np.einsum("ij,ij->j", values, values) / len(values) + 1e-12
+    values /= np.sqrt(variances)
     tiles = np.arange(len(values)) // TILE_CELLS
     sizes = np.bincount(tiles).astype(np.float32)[:, None]
     # Centring makes any two cells of a batch differ a little. Over thousands of genes that would hide a pattern.
@@ -88,7 +88,8 @@ def measure_pattern(values: Array, others: Sparse, batches: Array) -> Pattern:
     in_tile = (group_means(values, tiles) * sizes)[tiles] - values - (sizes[tiles] - 1) * by_chance
     products = values * (others @ values - by_chance), values * in_tile
     largest = max(float(_z_score(each).max()) for each in products)
-    return Pattern(products[0].mean(axis=0), np.stack([each.sum(axis=1) for each in products], axis=1), largest)
+    by_cell = np.stack([each.sum(axis=1) for each in products], axis=1)
+    return Pattern(products[0].mean(axis=0) * variances, by_cell, largest)
 
 
 def shows_pattern(patterns: list[Pattern]) -> bool:
@@ -101,15 +102,20 @@ def _z_score(products: Array) -> Array:
     return np.asarray(products.sum(axis=0) / np.sqrt(2 * np.einsum("ij,ij->j", products, products) + 1e-12))
 
 
-def learn_projection(
-    sample: Sample, batches: Array, intensities: bool, settings: ZoneSettings, rng: np.random.Generator
-) -> Projection:
-    """Equation 3: the principal axes of neighbourhood means."""
-    depth, batches = 0 if intensities else median_depth(sample.counts), batches[sample.nodes]
+def standardise(sample: Sample, intensities: bool) -> tuple[Projection, Array]:
+    """A projection that has no axes yet, and the sample's scaled expression."""
+    depth = 0 if intensities else median_depth(sample.counts)
     logged = log_expression(sample.counts, depth)
     mean, variance = gene_moments(logged)
     mean, spread = mean.astype(np.float32), np.sqrt(variance + 1e-12).astype(np.float32)
     scaled = np.minimum((logged.toarray() - mean) / spread, CLIP)
-    scaled -= (1 - SECTION_MEAN_KEPT) * group_means(scaled, batches)[batches]
-    axes = principal_axes(averaging(sample.graph) @ scaled, settings.components, rng)[1]
-    return Projection(np.array(depth, np.float32), mean, spread, axes.astype(np.float32))
+    return Projection(np.array(depth, np.float32), mean, spread, np.zeros((len(mean), 0), np.float32)), scaled
+
+
+def learn_projection(
+    sample: Sample, design: Design, intensities: bool, settings: ZoneSettings, rng: np.random.Generator
+) -> Projection:
+    """Equation 3. The axes are those of single cells: axes of averages would make noise look smooth in few spots."""
+    projection, scaled = standardise(sample, intensities)
+    scaled -= (1 - SECTION_MEAN_KEPT) * design.of(sample.nodes).technical(scaled)
+    return replace(projection, axes=principal_axes(scaled, settings.components, rng)[1].astype(np.float32))

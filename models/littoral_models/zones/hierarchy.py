@@ -8,22 +8,33 @@ from scipy.spatial.distance import squareform
 from littoral_models.numerics.arrays import Array, group_means
 from littoral_models.zones.consensus import Ensemble, consensus, stabilities
 from littoral_models.zones.layout import CELLS_PER_ZONE
+from littoral_models.zones.neighbourhoods import Neighbourhoods
 
-LEAST_WEAKEST = 0.4  # the stability below which a zone rules its number out
-FINER_POWER = 0.2  # tumour against stroma is always stable, so a near tie goes to the finer level
+ZONE_COST = 0.02  # real tissue has detail at every level, so without a cost the merits nearly tie
 
 
-def choose_zones(ensemble: Ensemble, shuffled: Ensemble) -> tuple[int, pd.DataFrame]:
-    """Equation 14: the number whose stability stands furthest above that of shuffled cells, and the figures."""
-    figures = []
-    for size in sorted(ensemble.ballots):
-        ballots = ensemble.ballots[size], shuffled.ballots[size]
-        found, by_chance = (stabilities(votes, consensus(votes, size), size) for votes in ballots)
-        figures.append((size, found.min(), found.mean(), by_chance.mean()))
-    table = pd.DataFrame(figures, columns=["zones", "weakest", "mean", "chance"])
-    allowed = table[table["weakest"] >= min(LEAST_WEAKEST, table["weakest"].max())]
-    merit = (allowed["mean"] - allowed["chance"]) * allowed["zones"] ** FINER_POWER
-    return int(allowed["zones"][merit.idxmax()]), table
+def rate_numbers(ensemble: Ensemble, around: Neighbourhoods) -> pd.DataFrame:
+    """For each number of `zones`: what it `explained`, as a share of the most, its `stability`, and its `merit`."""
+    hidden, sizes = around.without_self(), sorted(ensemble.members[0][1])
+    explained = np.mean(
+        [
+            [_explained(around.own, mixtures[size].scores(hidden).argmax(axis=0)) for size in sizes]
+            for _, mixtures in ensemble.members
+        ],
+        axis=0,
+    )
+    shares = np.maximum(explained, 1e-12) / max(explained.max(), 1e-12)
+    ballots = [(ensemble.ballots[size], size) for size in sizes]
+    stable = [stabilities(votes, consensus(votes, size), size).mean() for votes, size in ballots]
+    merits = shares * stable - ZONE_COST * np.array(sizes)
+    return pd.DataFrame({"zones": sizes, "explained": shares, "stability": stable, "merit": merits})
+
+
+def _explained(values: Array, labels: Array) -> float:
+    """Equation 17: the share of centred values' variance that lies between groups, less what chance gives."""
+    sizes = np.bincount(labels)
+    share = sizes @ (group_means(values, labels) ** 2).sum(axis=1) / (np.einsum("ij,ij->", values, values) + 1e-12)
+    return float(1 - (1 - share) * (len(labels) - 1) / (len(labels) - np.count_nonzero(sizes)))
 
 
 def draft_leaves(ensemble: Ensemble, labels: Array, size: int) -> tuple[Array, Array]:

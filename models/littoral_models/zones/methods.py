@@ -39,7 +39,7 @@ def load_model(arrays: Arrays) -> ZoneModel:
         familiar = familiarity(len(sparrow.genes), sparrow.zones, sparrow.network.shape.inputs)
         return ZoneModel(sparrow, neighbours, None, familiar)
     labeller = DefaultLabeller.from_arrays(stored, genes)
-    familiar = familiarity(len(genes), labeller.zones, labeller.states.shape[1])
+    familiar = familiarity(len(genes), labeller.zones, labeller.embedding.states.shape[1])
     return ZoneModel(labeller, neighbours, _tree(stored, labeller.parents), familiar)
 
 

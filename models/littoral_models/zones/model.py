@@ -164,7 +164,8 @@ class ZoneModel:
 class Diagnostics:
     radius: float  # of the neighbourhood, in the positions' unit
     stabilities: list[Array]  # of each zone, for each level of the tree
-    choice: pd.DataFrame | None  # the stabilities at each number of zones, when the number was chosen
+    choice: pd.DataFrame | None  # what each number of zones explains, when the number was chosen
+    kinds: int  # of section, whose differences were kept
 
 
 @dataclass(frozen=True)

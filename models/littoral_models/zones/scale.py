@@ -1,35 +1,41 @@
 """How wide a neighbourhood should be, in hops: rounds of averaging over neighbours. Its radius grows as their root."""
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from littoral_models.errors import InputError
-from littoral_models.numerics.arrays import Array, Sparse
-from littoral_models.zones.layout import averages
+from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.spatial import section_rows
+from littoral_models.zones.settings import ZoneSettings
 
-TRIED = (1, 2, 3, 4, 6, 8, 12, 16)
-FOLDS, HIDDEN_CELLS = 10, 5000
-# Zones are broader than the detail that best predicts a single cell.
-ZONE_TO_DETAIL = 2
+PROBES, TOUCHING, FARTHEST = 2000, 4, 512  # cells
 MOST_HOPS = 200
 
 
-def estimate_hops(features: Array, average: Sparse, rng: np.random.Generator) -> int:
-    """Equation 5: hide some cells, and find the width at which the rest predict them best."""
-    folds, centred = rng.permutation(len(features)) % FOLDS, features - features.mean(axis=0)
-    agreement, power = np.zeros((2, len(TRIED), features.shape[1]))
-    for fold in range(min(FOLDS, -(-HIDDEN_CELLS * FOLDS // len(features)))):
-        hidden = folds == fold
-        shown = np.c_[centred, np.ones(len(centred), np.float32)] * ~hidden[:, None]
-        for place, sums in enumerate(averages(average, shown, TRIED)):
-            guess = sums[hidden, :-1] / np.maximum(sums[hidden, -1:], 1e-9)
-            agreement[place] += (guess * centred[hidden]).sum(axis=0)
-            power[place] += (guess**2).sum(axis=0)
-    # Each feature's guess is shrunk by its own best factor, so that features without a pattern do not favour width.
-    explained = (np.maximum(agreement, 0) ** 2 / np.maximum(power, 1e-12)).sum(axis=1)
-    return ZONE_TO_DETAIL * TRIED[int(explained.argmax())]
+def estimate_hops(features: Array, positions: Array, sections: Array, settings: ZoneSettings) -> float:
+    """Equation 7: as wide as the noise calls for, and no wider than the pattern allows. It may be zero."""
+    centred = np.r_[features - features.mean(axis=0), np.zeros_like(features[:1])]
+    near = _nearest(positions, sections)
+    covariances = np.array([(centred[near[:, 0]] * centred[rank]).mean(axis=0) for rank in near.T], np.float64)
+    # Features count by their correlation between touching cells, so that those without a pattern have no say.
+    weights = np.maximum(covariances[1 : 1 + TOUCHING].mean(axis=0), 0) / (covariances[0] + 1e-12)
+    by_rank = covariances @ weights
+    shared = by_rank[1 : 1 + TOUCHING].mean() + 1e-12
+    noise, patch = by_rank[0] / shared - 1, 1 + np.cumsum(by_rank[1:]).max() / shared
+    return float(max(min(settings.hops_per_noise * noise, patch / settings.patch_per_hop - 1), 0))
 
 
-def hops_for(radius: float, step: float) -> int:
+def _nearest(positions: Array, sections: Array) -> Array:
+    """Probes × ranks: each probe, and then its nearest cells. One past the last cell where a section has no more."""
+    found = []
+    for rows in section_rows(sections):
+        probes = positions[rows[:: 1 + len(positions) // PROBES]]
+        places = cKDTree(positions[rows], balanced_tree=False).query(probes, FARTHEST + 1)[1]
+        found.append(np.r_[rows, len(positions)][places])
+    return np.concatenate(found)
+
+
+def hops_for(radius: float, step: float) -> float:
     """The hops that reach `radius` micrometres when one reaches `step`."""
     if not 0 < radius <= step * MOST_HOPS**0.5:
         raise InputError(
@@ -37,7 +43,7 @@ def hops_for(radius: float, step: float) -> int:
             f"A neighbourhood of {radius:g} µm is out of range: for cells this far apart it must be above 0 and at "
             f"most {step * MOST_HOPS**0.5:.0f} µm. Choose such a scale, use larger bins, or let it be estimated.",
         )
-    return max(1, round((radius / step) ** 2))
+    return (radius / step) ** 2
 
 
 def doubling(hops: int) -> list[int]:

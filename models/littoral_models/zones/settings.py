@@ -10,8 +10,12 @@ class ZoneSettings:
     components: int = 30
     states: int = 48
     learning_cells: int = 40_000
-    scales: tuple[float, ...] = (0.5, 1, 1.5, 2)  # the widths that are clustered, as multiples of the hops
-    mixtures_per_scale: int = 6
+    whitening_ridge: float = 0.15  # a share of the mean variance
+    hops_per_noise: float = 10  # the width that noise calls for
+    patch_per_hop: float = 12  # cells; the width that the pattern allows
+    narrow_share: float = 1 / 8  # the narrow neighbourhood's hops, as a share of the broad one's
+    narrow_weight: float = 0.45
+    mixtures: int = 6
     bootstrap: bool = True
     ridge: float = 0.2  # added to the mixtures' covariance, as a share of the mean variance
     training_rounds: int = 3

@@ -27,6 +27,7 @@ from littoral.store.placeholders import mention_each, mentions
 from littoral.store.view import View
 from littoral_models.analytics.strata import crossed
 from littoral_models.numerics.arrays import Array, take
+from littoral_models.zones.hierarchy import ZONE_COST
 from littoral_models.zones.layout import REASONS, UNFAMILIAR, Tissue
 from littoral_models.zones.model import Fit, Prediction
 from littoral_models.zones.zone_genes import rows_to_compare, zone_genes
@@ -59,10 +60,11 @@ CHOICE = Chart(
     "How many zones the tissue supports",
     "zone_number",
     "zones",
-    "stability",
-    group="zone",
-    caption="Stability is a zone's overlap with its best match in fits from other starts and at other scales. "
-    "These are trial fits, one for each number. The final zones' own stability is in its table.",
+    "score",
+    group="curve",
+    caption=f"The number with the highest merit is chosen: explained × stability − {ZONE_COST:g} × zones. Explained is "
+    "how well the zone that a cell's neighbours give it predicts its expression, as a share of the best at any number. "
+    "Stability is the zones' mean overlap with their best matches in fits from other starts.",
 )
 MEANINGS: dict[str, Meaning] = {
     "zone_confidence": Detail("zone", "score"),
@@ -131,10 +133,12 @@ def fitted(view: View, tissue: Tissue, fit: Fit, seed: int) -> Output:
     )
     if unstable := list(stability["zone"][stability["stability"] < LEAST_STABILITY]):
         notes.append(f"Most fits drew {mentions('zone', unstable)} otherwise. The tissue may support fewer zones.")
+    if checks.kinds > 1:
+        notes.append(zone_text.kinds_note(checks.kinds))
     if checks.choice is not None:
         notes.insert(0, zone_text.choice_note(zones, checks.choice))
-        curves = checks.choice.rename(columns={"weakest": "least stable", "mean": "average", "chance": "by chance"})
-        tables["zone_number"], charts = curves.melt("zones", var_name="zone", value_name="stability"), (*charts, CHOICE)
+        tables["zone_number"] = checks.choice.melt("zones", var_name="curve", value_name="score")
+        charts = (*charts, CHOICE)
         tables["zone_number" + GUIDES] = pd.DataFrame({"label": [f"Chosen: {zones}"], "x": [zones], "y": [np.nan]})
     method = zone_text.default_method(zones, f"{radius:g} {unit}", len(fit.columns), checks.choice is not None)
     facts = output.facts | {key: radius, "zone_stability": round(float(stability["stability"].mean()), 3)}

@@ -5,6 +5,7 @@ import pandas as pd
 from littoral.store.placeholders import mention
 from littoral_models.numerics.arrays import Arrays
 from littoral_models.zones import model as methods
+from littoral_models.zones.hierarchy import ZONE_COST
 from littoral_models.zones.methods import method_of
 
 SPARROW = "SPARROW (Zhao et al. 2024)"
@@ -16,14 +17,19 @@ NOT_SHARED = (
     "Find the zones again with these cells as the reference."
 )
 PREDICTED = "These zones are predictions from expression alone, not observations."
+NUMBER_RULE = (
+    "the number with the highest merit: the share of the spatial pattern that its zones explain, times their mean "
+    f"stability, less {ZONE_COST:g} for each zone"
+)
 
 
 def default_method(zones: int, radius: str, genes: int, is_chosen: bool) -> str:
     return (
-        f"Log expression of {genes:,} features was reduced to principal components, aligned between sections, and "
-        f"averaged over neighbourhoods of about {radius}. The consensus of Gaussian mixtures on those averages gave "
-        f"{zones} zones{', the number with the greatest stability above chance' * is_chosen}. Their borders were "
-        f"redrawn by {REGRESSION}. Coarser and finer levels were nested by how often the mixtures put cells together."
+        f"Log expression of {genes:,} features was reduced to principal components, aligned between sections of like "
+        f"tissue, and rotated to maximum autocorrelation factors. These were averaged over neighbourhoods of about "
+        f"{radius}, and over narrower ones. The consensus of Gaussian mixtures on both averages gave {zones} zones"
+        f"{f', {NUMBER_RULE}' * is_chosen}. Their borders were redrawn by {REGRESSION}. Coarser and finer levels were "
+        "nested by how often the mixtures put cells together."
     )
 
 
@@ -42,9 +48,17 @@ def frozen_method(model: Arrays) -> str:
 
 
 def choice_note(zones: int, choice: pd.DataFrame) -> str:
+    emptied = " Better numbers left a zone empty." * (zones != choice["zones"][choice["merit"].idxmax()])
     return (
-        f"{zones} zones were chosen, of 2 to {choice['zones'].max()}, as the number that repeated fits agree on most, "
-        "beyond chance. The columns zone_level_2, zone_level_3, … hold the coarser and finer levels of the same fit."
+        f"{zones} zones were chosen, of 2 to {choice['zones'].max()}, as {NUMBER_RULE}.{emptied} The columns "
+        "zone_level_2, zone_level_3, … hold the coarser and finer levels of the same fit."
+    )
+
+
+def kinds_note(kinds: int) -> str:
+    return (
+        f"The sections are of {kinds} kinds that share no pattern, as cores of different tissues are, so the "
+        "differences between kinds were kept as biology. If they are technical, name their column as batch."
     )
 
 

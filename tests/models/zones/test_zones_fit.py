@@ -10,7 +10,7 @@ from littoral_models.errors import InputError
 from littoral_models.monitor import Monitor
 from littoral_models.simulation.cells import simulate_cells, synthetic_profiles
 from littoral_models.zones.default import fit_zones
-from littoral_models.zones.layout import REASONS, UNFAMILIAR
+from littoral_models.zones.layout import REASONS, UNFAMILIAR, Tissue
 from littoral_models.zones.methods import load_model
 from littoral_models.zones.model import section_work
 from littoral_models.zones.settings import ZoneSettings
@@ -33,6 +33,15 @@ def test_niches_and_thin_borders_are_found_from_a_sample_of_tiles():
         assert (match & (cells.zones == fine)).sum() / (match | (cells.zones == fine)).sum() > 0.7
 
 
+def test_layers_one_spot_thick_are_found_beside_broad_zones():
+    rng, positions = np.random.default_rng(0), np.indices((30, 30)).reshape(2, -1).T.astype(float)
+    bands = np.repeat([0, 1, 2, 3, 0], [11, 1, 12, 1, 5])
+    truth = bands[np.round(positions[:, 0] + 1.5 * np.sin(positions[:, 1] / 4)).astype(int) % 30]
+    counts = rng.poisson(rng.lognormal(0, 0.3, (4, 150))[truth] * rng.gamma(2, 2, 150))
+    tissue = Tissue(sparse.csr_matrix(counts, dtype=np.float32), list(map(str, range(150))), positions, 0 * truth)
+    assert agreement(truth, fit_zones(tissue, 4).zoning) > 0.95
+
+
 def test_many_distinct_zones_do_not_crumble_into_cell_types():
     cells = simulate_cells(6000, 16, "patches", profiles=synthetic_profiles(types=20, genes=200))
     assert agreement(cells.zones, fit_zones(tissue_of(cells), 16).zoning) > 0.8
@@ -41,7 +50,8 @@ def test_many_distinct_zones_do_not_crumble_into_cell_types():
 def test_the_number_of_zones_is_chosen_and_another_seed_agrees():
     cells, fit, seen = fitted()
     chosen = fit_zones(tissue_of(cells, seen), seed=1)
-    assert chosen.model.zones == 4
+    rated = chosen.diagnostics.choice.set_index("zones")
+    assert chosen.model.zones == 4 == (rated["explained"] * rated["stability"] - 0.02 * rated.index).idxmax()
     assert agreement(labels_of(fit.zoning), chosen.zoning) > 0.9
 
 
@@ -53,6 +63,19 @@ def test_batch_effects_are_removed_and_differences_in_make_up_are_kept():
     counts[second] = rng.binomial(counts[second].astype(int), np.minimum(rng.lognormal(-0.6, 0.5, counts.shape[1]), 1))
     found = fit_zones(tissue_of(cells, rows, counts=sparse.csr_matrix(counts)), 4)
     assert agreement(cells.zones[rows], found.zoning) > 0.85
+
+
+def test_cores_of_one_zone_each_keep_their_biology_and_lose_their_slides_effect():
+    cells, rng = simulate_cells(4500, 4, sections=3, seed=1), np.random.default_rng(0)
+    cores, slide = 4 * cells.sections + cells.zones, (cells.sections == 0).astype(int)
+    assert agreement(cells.zones, fit_zones(tissue_of(cells, sections=cores), 4).zoning) > 0.95
+    kept = np.minimum(rng.lognormal(-0.6, 0.6, cells.counts.shape[1]), 1) ** slide[:, None]
+    counts = sparse.csr_matrix(rng.binomial(cells.counts.toarray().astype(int), kept))
+    tissue = tissue_of(cells, counts=counts, sections=cores, batches=slide)
+    fit = fit_zones(tissue, 4)
+    assert fit.diagnostics.kinds > 1 and agreement(cells.zones, fit.zoning) > 0.9
+    again = load_model(fit.model.to_arrays()).transfer(tissue, fit.columns)
+    np.testing.assert_allclose(again.logits, fit.zoning.logits, atol=0.02)
 
 
 def test_a_frozen_model_labels_a_new_section_with_the_same_zones():

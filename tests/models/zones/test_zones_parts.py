@@ -12,7 +12,10 @@ from littoral_models.zones.dissociated import predict_zones
 from littoral_models.zones.features import measure_pattern, shows_pattern
 from littoral_models.zones.layout import averaging, lay_out
 from littoral_models.zones.mixture import discriminant, soften
+from littoral_models.zones.neighbourhoods import Neighbourhoods
 from littoral_models.zones.scale import estimate_hops
+from littoral_models.zones.sections import Design, kinds_of_section
+from littoral_models.zones.settings import DEFAULT
 from littoral_models.zones.zone_genes import zone_genes
 from tests.models.zones.planted import fitted, tissue_of
 
@@ -40,15 +43,39 @@ def test_the_discriminant_matches_scikit_learn():
     )
 
 
-def test_the_scale_follows_the_pattern():
-    layout, graph = graph_of(simulate_cells(2500, 2))
-    rng = np.random.default_rng(0)
+def test_the_scale_follows_the_pattern_and_the_noise_down_to_none():
+    positions, rng = np.indices((50, 50)).reshape(2, -1).T.astype(float), np.random.default_rng(0)
 
-    def hops(period):
-        waves = np.sin(2 * np.pi * layout.positions / period) + rng.normal(size=(4, 2500, 2))
-        return estimate_hops(np.hstack(waves).astype(np.float32), averaging(graph), rng)
+    def hops(period, noise):
+        waves = np.sin(2 * np.pi * positions / period) + noise * rng.normal(size=(4, 2500, 2))
+        return estimate_hops(np.hstack(waves).astype(np.float32), positions, np.zeros(2500, int), DEFAULT)
 
-    assert hops(80) * 3 <= hops(500)
+    assert hops(4, 0.3) < 0.5 and hops(50, 0.1) < 0.5
+    assert 1 < hops(12, 1) < hops(50, 1) / 3 and 1 < hops(50, 0.3) < hops(50, 1) / 3
+
+
+def test_a_hidden_cell_has_no_part_in_its_own_neighbourhood():
+    layout, graph = graph_of(simulate_cells(600, 2))
+    noise = np.random.default_rng(0).normal(size=(len(layout.rows), 8)).astype(np.float32)
+    for hops in (0, 2.5):
+        around = Neighbourhoods(noise, averaging(graph), hops, DEFAULT)
+        seen, hidden = ((each[:, :8] * noise).mean() for each in (around.means(), around.without_self()))
+        assert seen > 0.07 and abs(hidden) < 0.04
+
+
+def test_sections_with_one_pattern_are_of_one_kind_however_far_apart_they_are():
+    rng, sections = np.random.default_rng(0), np.repeat(np.arange(4), 900)
+    positions = np.tile(np.indices((30, 30)).reshape(2, -1).T, (4, 1)).astype(float)
+    # The first two sections vary along one axis, and the last two along another.
+    pattern = np.sin(positions[:, :1] / 5) * np.eye(6)[sections // 2] + rng.normal(size=(3600, 6))
+
+    def kinds(offsets):
+        features = (pattern + offsets[sections]).astype(np.float32)
+        return kinds_of_section(features, positions, sections, Design.of_one_kind(sections))[::900]
+
+    first, second, third, fourth = kinds(rng.normal(0, 9, (4, 6)))
+    assert first == second != third == fourth
+    assert not kinds(rng.normal(0, 0.05, (4, 6))).any()
 
 
 def test_the_softmax_regression_matches_scikit_learn():

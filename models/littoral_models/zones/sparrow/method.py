@@ -16,9 +16,10 @@ from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Arrays, Sparse
 from littoral_models.numerics.weights import best_device, load_weights, weights_of
 from littoral_models.zones.familiarity import fit_familiarity, zone_means
-from littoral_models.zones.features import Sample, learn_projection, patterned_genes
+from littoral_models.zones.features import Sample, learn_projection, no_pattern, patterned_genes
 from littoral_models.zones.layout import Layout, Tissue, check_number, lay_out, require_occupied
 from littoral_models.zones.model import SPARROW, Embedded, Fit, ZoneModel
+from littoral_models.zones.sections import Design
 from littoral_models.zones.settings import DEFAULT
 from littoral_models.zones.sparrow.network import MOST_WIDTH, Shape, ZoneNetwork, neighbour_table
 from littoral_models.zones.sparrow.training import TILE, train_network
@@ -85,7 +86,8 @@ def fit_zones(
     rng, layout = np.random.default_rng(seed), lay_out(tissue, NEIGHBOURS, monitor)
     check_number(zones, len(layout.rows))
     tiles = Sample.draw(tissue, layout, rng)
-    patterned_genes(tiles, layout.sections, False, 1)  # which refuses noise
+    if not patterned_genes(tiles, layout.sections, False, 1)[1]:
+        raise no_pattern()
     cells, columns = fit_cell_model(tissue, tiles, reference, seed, monitor)
     latent = cells.embed(tissue.counts, columns)[layout.rows]
 
@@ -95,7 +97,7 @@ def fit_zones(
     labeller = SparrowLabeller(cells, network, NEIGHBOURS)
     require_occupied(labels := labeller.scores(latent[nodes], graph)[1], zones)
     chosen = tiles.of_genes(columns)
-    projection = learn_projection(chosen, layout.sections, False, DEFAULT, rng)
+    projection = learn_projection(chosen, Design.of_one_kind(layout.sections), False, DEFAULT, rng)
     familiar = fit_familiarity(projection, chosen, layout, layout.sections, zone_means(latent[nodes], labels), rng)
     model = ZoneModel(labeller, NEIGHBOURS, None, familiar)
     return Fit(model, columns, model.label(layout, Embedded(latent, layout.sections), columns, monitor))
