@@ -1,7 +1,9 @@
 """Accuracy of zones: on labelled tissue, across seeds, in transfer, for dissociated cells and on fine structure."""
 
+from dataclasses import replace
 from itertools import combinations
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -14,11 +16,12 @@ from littoral_models.zones.dissociated import predict_zones
 from littoral_models.zones.layout import Tissue
 from littoral_models.zones.sparrow import dissociated as sparrow_dissociated
 from littoral_models.zones.sparrow import method as sparrow
-from tests.benchmarks.harness import figure, run_peer, score, scratch
-from tests.benchmarks.zones_cases import FINE, LABELLED, OTHER_TISSUE, averaged_mixtures
+from tests.benchmarks.harness import DATA, figure, run_peer, score, scratch
+from tests.benchmarks.zones_cases import BEYOND_CORTEX, EVERY_TISSUE, FINE, LABELLED, as_cores, plain_rivals
 
-# Averaging + mixture, as ../shared/peers/README.md gives it.
-PLAIN = {"dlpfc_151673": 0.63, "hypothalamus_merfish": 0.45, "prefrontal_starmap": 0.79}
+# The best plain rival of each file, as ../shared/peers/README.md gives it. On the others they are run here.
+PLAIN = {"dlpfc_151673": 0.63, "hypothalamus_merfish": 0.53, "prefrontal_starmap": 0.84}
+PLAIN |= {"olfactory_bulb": 0.53, "spleen_compartments": 0.42, "tonsil_codex": 0.56}
 SEEDS = range(3)
 
 
@@ -27,8 +30,9 @@ def sections_of(cells):
 
 
 def tissue_of(cells):
-    positions = np.asarray(cells.obsm["spatial"], float)
-    return Tissue(sparse.csr_matrix(cells.X), list(cells.var_names), positions, sections_of(cells))
+    positions, intensities = np.asarray(cells.obsm["spatial"], float), cells.uns.get("values") == "intensities"
+    counts = sparse.csr_matrix(cells.X, dtype=np.float32)
+    return Tissue(counts, list(cells.var_names), positions, sections_of(cells), intensities)
 
 
 def labels_of(zoning):
@@ -45,20 +49,52 @@ def mean_ari(cells, labels):
     return float(np.mean([adjusted_rand_score(truth[rows], labels[rows]) for rows in scored]))
 
 
+def by_tissue(table):
+    """Means over each tissue's files, so that eight sections of breast count as much as one bulb."""
+    return table.groupby(table.index.str.split("_").str[0], sort=False).mean()
+
+
 def labelled_tissue():
-    means = []
-    for name, peer in PLAIN.items():
-        cells = LABELLED[name]()
-        found = [labels_of(fit(cells, seed).zoning) for seed in SEEDS]
-        means.append(float(np.mean([mean_ari(cells, labels) for labels in found])))
-        figure(f"{name}: ARI", means[-1], f"above {peer}")
-        agreement = min(adjusted_rand_score(*pair) for pair in combinations(found, 2))
-        figure(f"{name}: least ARI between seeds", agreement, "at least 0.85")
-        if sections_of(cells).any():
+    scores, rivals = {}, {}
+    for name, make in EVERY_TISSUE.items():
+        cells = make()
+        zones, found = cells.obs["region"].nunique(), [labels_of(fit(cells, seed).zoning) for seed in SEEDS]
+        scores[name] = {
+            "ARI": np.mean([mean_ari(cells, labels) for labels in found]),
+            "least ARI between seeds": min(adjusted_rand_score(*pair) for pair in combinations(found, 2)),
+        }
+        rivals[name] = [PLAIN[name]] * 3 if name in PLAIN else [mean_ari(cells, x) for x in plain_rivals(cells, zones)]
+        if name in LABELLED and sections_of(cells).any():
             pooled = float(np.mean([adjusted_rand_score(cells.obs["region"], labels) for labels in found]))
-            figure(f"{name}: pooled ARI", pooled, f"within 0.05 of {means[-1]:.3f}")
+            figure(f"{name}: pooled ARI", pooled, f"within 0.05 of {scores[name]['ARI']:.3f}")
             left_out(name, cells, found[0])
-    figure("Mean ARI of the three files", float(np.mean(means)), "at least 0.72")
+    scores = pd.DataFrame(scores).T
+    tissues, best = by_tissue(scores), by_tissue(pd.DataFrame(rivals).T).max(axis=1)
+    for name, row in tissues.iterrows():
+        figure(f"{name}: ARI", row["ARI"], f"above the best plain rival, {best[name]:.3f}")
+        figure(f"{name}: least ARI between seeds", row["least ARI between seeds"], "at least 0.85")
+    figure("Mean ARI of all tissues", tissues["ARI"].mean(), f"above {best.mean():.3f}")
+    margins = (scores["ARI"] - pd.Series(PLAIN)).dropna()
+    figure("Margin over the best plain rival in zones/ and tissues/: mean", margins.mean(), "at least 0.05")
+    figure("Margin over the best plain rival in zones/ and tissues/: worst", margins.min(), "at least -0.02")
+
+
+def cores_units_and_numbers():
+    for name, make in (LABELLED | BEYOND_CORTEX).items():
+        cells = make()
+        fewer = cells[np.random.default_rng(0).random(cells.n_obs) < 0.9]
+        numbers = [
+            fit_zones(tissue_of(each), seed=seed).model.zones for each, seed in ((cells, 0), (cells, 1), (fewer, 0))
+        ]
+        figure(f"{name}: zones chosen; by another seed; from nine tenths of the rows", "; ".join(map(str, numbers)))
+        if name != "olfactory_bulb":  # whose layers are lines of spots
+            cores = as_cores(cells)
+            ari = adjusted_rand_score(cores.obs["region"], labels_of(fit(cores).zoning))
+            figure(f"{name}: pooled ARI with each region as a section", ari, "0.9 on STARmap")
+    cells = ad.read_h5ad(DATA / "tissues/spleen_codex.h5ad")
+    tissue = tissue_of(cells)
+    found = [labels_of(fit_zones(replace(tissue, counts=tissue.counts / unit), 5).zoning) for unit in (1, 65_535)]
+    figure("spleen_codex: ARI between two units of intensity", adjusted_rand_score(*found), "at least 0.95")
 
 
 def left_out(name, cells, seen):
@@ -78,18 +114,6 @@ def left_out(name, cells, seen):
     figure(f"{name}: ARI of a section left out", transferred, f"within 0.05 of {fitted:.3f}")
     figure(f"{name}: share of a section left out that gets no zone", unlabelled)
     figure(f"{name}: accuracy from expression alone", predicted, "0.80")
-
-
-def other_tissue():
-    found = {}
-    for name, make in OTHER_TISSUE.items():
-        cells = make()
-        plain = next(averaged_mixtures(cells, cells.obs["region"].nunique()))
-        ari = np.mean([mean_ari(cells, labels_of(fit(cells, seed).zoning)) for seed in SEEDS])
-        found.setdefault(name.split("_")[0], []).append((ari, mean_ari(cells, plain)))
-    for name, pairs in found.items():
-        ari, plain = map(float, np.mean(pairs, axis=0))
-        figure(f"{name}, {len(pairs)} section(s): ARI", ari, f"above averaging + mixture, {plain:.3f}")
 
 
 def published_preset():
@@ -114,9 +138,11 @@ def published_preset():
 def fine_structure():
     for name, make in FINE.items():
         cells = make()
-        plain = max(mean_ari(cells, labels) for labels in averaged_mixtures(cells, cells.obs["region"].nunique()))
+        plain = max(
+            mean_ari(cells, labels) for labels in plain_rivals(cells, cells.obs["region"].nunique(), (1, 2, 3, 6))
+        )
         ari = mean_ari(cells, labels_of(fit(cells).zoning))
-        figure(f"Fine structure ({name}): ARI", ari, f"0.10 above averaging + mixture at its best, {plain:.3f}")
+        figure(f"Fine structure ({name}): ARI", ari, f"0.10 above the best plain rival, {plain:.3f}")
         with scratch() as folder:
             cells.write_h5ad(folder / "cells.h5ad")
             if run_peer("run_zones.py", "banksy", folder / "cells.h5ad", folder / "zones.csv"):
@@ -126,6 +152,6 @@ def fine_structure():
 
 def main() -> None:
     labelled_tissue()
-    other_tissue()
+    cores_units_and_numbers()
     fine_structure()
     published_preset()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.spatial import cKDTree
+from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
@@ -49,6 +50,30 @@ def real_cells(file, period, niches, purity):
     return as_anndata(counts, 12 * points, zones)
 
 
+def thin_layers(file, layers, widths):
+    """Real spots dealt into wavy bands on a grid. Layers 1 and 3 of the four are one spot thick."""
+    rng, source = np.random.default_rng(0), ad.read_h5ad(DATA / file)
+    bands = np.repeat(np.arange(len(widths)) % 4, widths)
+    points = np.indices((len(bands), len(bands))).reshape(2, -1).T.astype(float)
+    zones = bands[np.round(points[:, 0] + 1.5 * np.sin(points[:, 1] / 4)).astype(int) % len(bands)]
+    rows = np.zeros(len(zones), int)
+    for code, layer in enumerate(layers):
+        pool = np.flatnonzero(source.obs["region"].cat.codes == layer)
+        rows[zones == code] = rng.permutation(np.resize(rng.permutation(pool), np.sum(zones == code)))
+    counts = sparse.csr_matrix(source.X)[rows]
+    counts.data = rng.binomial(counts.data.astype(int), 0.7)
+    return as_anndata(counts, points, zones)
+
+
+def as_cores(cells):
+    """Each region of each section as a section of its own."""
+    cells = cells[cells.obs["region"].notna()].copy()
+    cells.obs["section"] = cells.obs.groupby(
+        cells.obs.columns.intersection(["section", "region"]).tolist(), observed=True
+    ).ngroup()
+    return cells
+
+
 def cortex(section):
     import scanpy as sc
 
@@ -72,20 +97,27 @@ LABELLED = {
     name: partial(ad.read_h5ad, DATA / "zones" / f"{name}.h5ad")
     for name in ("dlpfc_151673", "hypothalamus_merfish", "prefrontal_starmap")
 }
+BEYOND_CORTEX = {
+    name: partial(ad.read_h5ad, DATA / "tissues" / f"{name}.h5ad")
+    for name in ("olfactory_bulb", "spleen_compartments", "tonsil_codex")
+}
 OTHER_TISSUE = {
     **{f"dlpfc_{name}": partial(cortex, name) for name in ("151675", "151676")},
     "pancreatic_tumour": partial(ad.read_h5ad, DATA / "spots/pancreatic_tumour.h5ad"),
     **{f"her2st_{name}": partial(breast, name) for name in ("A1", "B1", "C1", "D1", "E1", "F1", "G2", "H1")},
 }
+EVERY_TISSUE = LABELLED | BEYOND_CORTEX | OTHER_TISSUE  # a name's first word is its tissue
 FINE = {
     "simulated, sparse borders and niches": lambda: simulated(SIDE**2, 5, "mixed"),
     "MERFISH cells, dense borders and niches": lambda: real_cells("hypothalamus_merfish.h5ad", 14, 14, 0.75),
     "CosMx cells, some borders and niches": lambda: real_cells("lung_cosmx.h5ad", 27, 14, 0.6),
+    "DLPFC spots, thin layers": lambda: thin_layers("zones/dlpfc_151673.h5ad", (2, 6, 4, 0), (14, 1, 13, 1, 4, 1, 2)),
+    "Bulb spots, thin layers": lambda: thin_layers("tissues/olfactory_bulb.h5ad", range(4), (8, 1, 7, 1, 1)),
 }
 
 
-def averaged_mixtures(cells, zones, rounds=(1, 2, 3, 6)):
-    """Labels from a tied Gaussian mixture on expression averaged over seven neighbours, after each of `rounds`."""
+def plain_rivals(cells, zones, rounds=(1, 6)):
+    """Labels from k-means without space, then from a tied Gaussian mixture after each of `rounds` of averaging."""
     near = cKDTree(cells.obsm["spatial"]).query(cells.obsm["spatial"], 8)[1]
     average = sparse.csr_matrix((np.full(near.size, 1 / 8, np.float32), near.ravel(), np.arange(0, near.size + 1, 8)))
     counts = sparse.csr_matrix(cells.X, dtype=np.float32)
@@ -93,6 +125,7 @@ def averaged_mixtures(cells, zones, rounds=(1, 2, 3, 6)):
     # Of a whole transcriptome, the genes that a twentieth of the spots show.
     values = values[:, (counts.shape[1] < 2000) | (counts.getnnz(axis=0) > counts.shape[0] / 20)].toarray()
     values = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9)
+    yield KMeans(zones, n_init=3, random_state=0).fit_predict(PCA(20, random_state=0).fit_transform(values))
     for done in range(1, max(rounds) + 1):
         values = average @ values
         if done in rounds:

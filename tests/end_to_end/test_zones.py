@@ -74,7 +74,7 @@ def test_the_seam_in_lung_is_reported_and_is_no_zone(lab, shared_data):
     zones = lab.find_zones(lung, zones=5)
     assert max(np.corrcoef(zones["zone"] == name, is_above)[0, 1] for name in set(zones["zone"])) < 0.5
     assert "TYK2" not in set(zones["zone_leading_genes"]["gene"].str.split().str[0])
-    assert lab.find_zones(lung).facts["zones"] >= 4
+    assert adjusted_rand_score(is_above, lab.find_zones(lung)["zone"]) < 0.1
     lung.obs["fov"] = lung.obs_names.str.split("_").str[2]
     quality = lab.check_quality(lung)
     assert "TYK2" in quality["section_quality"]["problems"][0] and quality["seam_genes"]["gene"][0] == "TYK2"

@@ -1665,7 +1665,7 @@ class Calls(ABC, Generic[Outcome]):
                 data.
             seed: Seeds every random choice.
             batch: A column of batches, such as slides or runs, whose differences should not shape the zones.
-                Sections always count.
+                Sections of like tissue are corrected without it.
             exclude_genes: Genes that should not shape the zones.
             reference: With the published preset: labelled scRNA-seq, with which the tissue shares its embedding.
             label: The reference's column of cell types. By default cell_type.

@@ -5348,7 +5348,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="batch",
                 type="str",
-                doc="A column of batches, such as slides or runs, whose differences should not shape the zones. Sections always count.",
+                doc="A column of batches, such as slides or runs, whose differences should not shape the zones. Sections of like tissue are corrected without it.",
                 repeated=False,
                 required=False,
                 default=None,

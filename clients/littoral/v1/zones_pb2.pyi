@@ -46,7 +46,9 @@ class FindZonesRequest(_message.Message):
     seed: _builtins.int
     """Seeds every random choice."""
     batch: _builtins.str
-    """A column of batches, such as slides or runs, whose differences should not shape the zones. Sections always count."""
+    """A column of batches, such as slides or runs, whose differences should not shape the zones. Sections of like
+    tissue are corrected without it.
+    """
     label: _builtins.str
     """The reference's column of cell types. By default cell_type."""
     spillover: _builtins.bool

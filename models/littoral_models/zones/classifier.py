@@ -28,7 +28,7 @@ class Classifier:
     bias: Array
 
     def logits(self, features: Array, states: Array, average: Sparse, widths: list[int]) -> Array:
-        """Equation 11, summed from the widest inwards (Horner's rule), so that only one column a zone is averaged."""
+        """Equation 14, summed from the widest inwards (Horner's rule), so that only one column a zone is averaged."""
         evidence = _evidence(features, states, self.enrichment, self.directions)
         logits = evidence @ self.weights[-1]
         for place in range(len(widths) - 1, 0, -1):
@@ -65,7 +65,7 @@ def fit_classifier(
     settings: ZoneSettings,
     rng: np.random.Generator,
 ) -> Classifier:
-    """Equation 13. `states` holds the nodes' memberships, and `labels` counts from 0.
+    """Equation 16. `states` holds the nodes' memberships, and `labels` counts from 0.
 
     In a share of the examples, cells are shuffled within their zones. There the labels are exactly right, so the
     regression learns how to find this tissue's shapes in its noise, and not the labels' own errors.
@@ -92,12 +92,12 @@ def fit_classifier(
 
 
 def _evidence(features: Array, states: Array, enrichment: Array, directions: Array) -> Array:
-    """Equation 10. Two scores a zone: how common the cell's state is there, and one that sees shifts within states."""
+    """Equation 13. Two scores a zone: how common the cell's state is there, and one that sees shifts within states."""
     return np.concatenate([np.log(states @ enrichment), features @ directions], axis=1, dtype=np.float32)
 
 
 def design_effect(scores: Array, average: Sparse, labels: Array) -> float:
-    """Equation 12: one where zones are uniform inside; more where they hold gradients or patches of their own."""
+    """Equation 15: one where zones are uniform inside; more where they hold gradients or patches of their own."""
     scores = scores - scores.mean(axis=1, keepdims=True)
     residuals = scores - group_means(scores, labels)[labels]
     if_independent = (average.power(2) @ (residuals**2).sum(axis=1)).sum()

@@ -58,7 +58,7 @@ def fit_ensemble(
 
 
 def consensus(votes: Array, size: int) -> Array:
-    """Equation 8. From the most typical mixture, each node joins the group that the mixtures most often put it with."""
+    """Equation 11. From the most typical mixture, each node joins the group that the mixtures most often put it with."""
     every = 1 + votes.shape[1] // (JUDGED_ROWS + 1)
 
     def stability(labels: Array) -> float:
@@ -76,7 +76,7 @@ def consensus(votes: Array, size: int) -> Array:
 
 
 def stabilities(votes: Array, labels: Array, size: int) -> Array:
-    """Equation 9: each group's overlap (Jaccard) with its best match in a mixture, averaged over the mixtures."""
+    """Equation 12: each group's overlap (Jaccard) with its best match in a mixture, averaged over the mixtures."""
     shared = _cross_tables(votes, labels, size)
     either = shared.sum(axis=1, keepdims=True) + shared.sum(axis=2, keepdims=True) - shared
     return np.asarray((shared / np.maximum(either, 1)).max(axis=2).mean(axis=0))

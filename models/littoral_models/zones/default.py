@@ -121,7 +121,7 @@ def fit_zones(
         choice = hierarchy.rate_numbers(first, around)
 
     inputs = sample, memberships, around.average, doubling(hops)
-    numbers = [zones] if choice is None else choice.sort_values("merit", ascending=False)["zones"].tolist()
+    numbers = [zones or 0] if choice is None else choice.sort_values("merit", ascending=False)["zones"].tolist()
     for number in numbers:  # the best that leaves no zone empty
         classifier, labels = _train(inputs, by_size(consensus(ensemble.votes(number), number)), settings, rng, monitor)
         if not unoccupied(labels, number):

@@ -1,4 +1,4 @@
-"""Which neighbourhoods resemble nothing that a frozen model learned from (equations 16 and 17).
+"""Which neighbourhoods resemble nothing that a frozen model learned from (equations 19 and 20).
 
 A new kind of tissue lies mostly outside the axes that the model kept, so it shows in what those axes leave over.
 That residual is measured along a few random directions, which preserve its length.

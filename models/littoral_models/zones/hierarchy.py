@@ -31,7 +31,7 @@ def rate_numbers(ensemble: Ensemble, around: Neighbourhoods) -> pd.DataFrame:
 
 
 def _explained(values: Array, labels: Array) -> float:
-    """Equation 17: the share of centred values' variance that lies between groups, less what chance gives."""
+    """For equation 17: the share of centred values' variance that lies between groups, less what chance gives."""
     sizes = np.bincount(labels)
     share = sizes @ (group_means(values, labels) ** 2).sum(axis=1) / (np.einsum("ij,ij->", values, values) + 1e-12)
     return float(1 - (1 - share) * (len(labels) - 1) / (len(labels) - np.count_nonzero(sizes)))
@@ -58,7 +58,7 @@ def leaf_within(scores: Array, parents: Array, labels: Array) -> Array:
 
 
 def build_tree(ensemble: Ensemble, leaves: Array, parents: Array) -> Array:
-    """Equation 15. Levels × leaves: row r gives each leaf's label among r + 2 zones, numbered from the largest.
+    """Equation 18. Levels × leaves: row r gives each leaf's label among r + 2 zones, numbered from the largest.
 
     Leaves that the mixtures of all sizes most often put together merge first, and those of one zone before any others.
     """

@@ -1,4 +1,4 @@
-"""Gaussian mixtures with one shared covariance, small and quick enough to fit by the dozen.
+"""Gaussian mixtures with one shared covariance, small and quick enough to fit at every size.
 
 Memberships are groups × rows, so that the sums over groups run along whole rows of memory.
 """
@@ -34,7 +34,7 @@ def soften(scores: Array) -> Array:
 def discriminant(
     features: Array, memberships: Array, moments: Array | None = None, ridge: float = 1e-4
 ) -> Discriminant:
-    """Linear discriminant analysis, which is also a mixture's M step (equation 6).
+    """Linear discriminant analysis, which is also a mixture's M step (equation 9).
 
     Pass `moments`, the features' mean outer product, to spare computing it. `ridge` is a share of the mean variance.
     """
@@ -76,7 +76,7 @@ def _moments(features: Array) -> Array:
 
 
 def _most_alike(tallies: Array) -> tuple[int, int]:
-    """Equation 7: the two rows of counts whose sum loses the least multinomial likelihood, for the root of their size.
+    """Equation 10: the two rows of counts whose sum loses the least multinomial likelihood, for the root of their size.
 
     The plain loss would merge every small zone before two halves of a large one; the loss per cell would keep strays.
     """

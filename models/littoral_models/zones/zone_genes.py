@@ -25,7 +25,7 @@ def rows_to_compare(labels: Array, seed: int) -> Array:
 def zone_genes(
     counts: Sparse, labels: Array, strata: Array, names: Sequence[str], genes: Sequence[str], intensities: bool = False
 ) -> pd.DataFrame:
-    """Equation 18 of docs/methods/zones.md: each zone's standardised difference from the others, within strata."""
+    """Equation 21 of docs/methods/zones.md: each zone's standardised difference from the others, within strata."""
     logged = log_expression(counts, 0 if intensities else median_depth(counts))
     members, present = indicator(labels, len(names)).toarray(), np.unique(labels)
     strata = np.unique(strata, return_inverse=True)[1]

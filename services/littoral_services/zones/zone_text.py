@@ -48,7 +48,7 @@ def frozen_method(model: Arrays) -> str:
 
 
 def choice_note(zones: int, choice: pd.DataFrame) -> str:
-    emptied = " Better numbers left a zone empty." * (zones != choice["zones"][choice["merit"].idxmax()])
+    emptied = " Better numbers left a zone empty." * bool(zones != choice["zones"][choice["merit"].idxmax()])
     return (
         f"{zones} zones were chosen, of 2 to {choice['zones'].max()}, as {NUMBER_RULE}.{emptied} The columns "
         "zone_level_2, zone_level_3, … hold the coarser and finer levels of the same fit."
