@@ -58,7 +58,7 @@ def fit_ensemble(
 
 
 def consensus(votes: Array, size: int) -> Array:
-    """Equation 11. From the most typical mixture, each node joins the group that the mixtures most often put it with."""
+    """Equation 11. From the most typical mixture, each node joins the group that it is most often put with."""
     every = 1 + votes.shape[1] // (JUDGED_ROWS + 1)
 
     def stability(labels: Array) -> float:
