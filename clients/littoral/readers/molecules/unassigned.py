@@ -26,7 +26,7 @@ CHARTS = (
         "y",
         "share",
         SECTION,
-        caption="Squares of 50 µm. A high share within the tissue marks cells that the segmentation missed.",
+        caption="Squares of 50 µm, with y upward. A high share within the tissue marks cells that were missed.",
     ),
 )
 
