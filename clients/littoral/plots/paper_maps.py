@@ -295,7 +295,7 @@ def _draw_rows(
         diameter if options.size else max(diameter, min(1.6 * viewport.diameter, LEAST_DOT_POINTS / points_per_unit))
     )
     # Cells large enough to see into are only tinted, so that a stain or molecules show through.
-    has_detail = viewport.stain is not None or viewport.molecules is not None
+    has_detail = (viewport.stain is not None and not viewport.spot_diameter) or viewport.molecules is not None
     is_tinted = has_detail and viewport.diameter * points_per_unit > LEAST_SPOT_POINTS
     rim = min(0.35, 0.06 * diameter * points_per_unit)
     # Without an image, rows that are not highlighted are drawn first, in grey.
