@@ -49,4 +49,3 @@ def main():
         figure(f"{name}: ARI on all tissues; on fine structure", f"{scores[name].mean():.3f}; {planted:.3f}")
     left_out = [scores.loc[tissue, scores.drop(tissue).mean().idxmax()] for tissue in scores.index]
     figure("ARI of each tissue under the settings that are best on the others", float(np.mean(left_out)))
-    return scores

@@ -4,6 +4,7 @@ A mixture weighs the two for each zone, so a layer one spot thick can lie beside
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import eigh
@@ -27,18 +28,24 @@ class Neighbourhoods:
     def of(cls, features: Array, graph: Sparse, hops: float, settings: ZoneSettings) -> "Neighbourhoods":
         return cls(spatial_components(features, graph, settings.whitening_ridge), averaging(graph), hops, settings)
 
-    def means(self, broad: Array | None = None, narrow: Array | None = None) -> Array:
-        """Equation 8. The arguments weigh the cells at each width."""
-        thin = self._mean(self.hops * self.settings.narrow_share, narrow)
-        return np.c_[self._mean(self.hops, broad), self.settings.narrow_weight * thin]
+    def means(self, weights: Array | None = None) -> Array:
+        """Equation 8. `weights` are the cells' in the broad average."""
+        return np.asarray(np.c_[self._mean(self.hops, weights), self._even_narrow])
 
     def without_self(self) -> Array:
         """Each node's means, with the node itself hidden."""
         folds = np.arange(len(self.own)) % FOLDS  # nodes are in tile order, so a fold is spread evenly
         found = np.empty((len(folds), 2 * self.own.shape[1]), np.float32)
         for hidden in folds == np.arange(FOLDS)[:, None]:
-            found[hidden] = self.means(~hidden, ~hidden)[hidden]
+            found[hidden] = np.c_[self._mean(self.hops, ~hidden)[hidden], self._narrow(~hidden)[hidden]]
         return found
+
+    @cached_property
+    def _even_narrow(self) -> Array:
+        return self._narrow(None)
+
+    def _narrow(self, weights: Array | None) -> Array:
+        return self.settings.narrow_weight * self._mean(self.hops * self.settings.narrow_share, weights)
 
     def _mean(self, hops: float, weights: Array | None) -> Array:
         column = np.ones((len(self.own), 1), np.float32) if weights is None else weights[:, None].astype(np.float32)

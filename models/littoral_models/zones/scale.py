@@ -16,7 +16,8 @@ def estimate_hops(features: Array, positions: Array, sections: Array, settings: 
     """Equation 7: as wide as the noise calls for, and no wider than the pattern allows. It may be zero."""
     centred = np.r_[features - features.mean(axis=0), np.zeros_like(features[:1])]
     near = _nearest(positions, sections)
-    covariances = np.array([(centred[near[:, 0]] * centred[rank]).mean(axis=0) for rank in near.T], np.float64)
+    probes = centred[near[:, 0]]
+    covariances = np.array([np.einsum("ij,ij->j", probes, centred.take(rank, axis=0)) for rank in near.T], np.float64)
     # Features count by their correlation between touching cells, so that those without a pattern have no say.
     weights = np.maximum(covariances[1 : 1 + TOUCHING].mean(axis=0), 0) / (covariances[0] + 1e-12)
     by_rank = covariances @ weights
