@@ -5,9 +5,9 @@ import os
 import numpy as np
 import pandas as pd
 
-from littoral_models.deconvolution.calls import section_calls
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import UNASSIGNED, Spots, State
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.checks.calls import section_calls
+from littoral_models.deconvolution.interface import UNASSIGNED, Spots, State
 from littoral_models.genes.expression import log_normalise
 from littoral_models.genes.scores import signature_prior
 from littoral_models.numerics.metrics import divergences

@@ -5,11 +5,11 @@ from dataclasses import fields, replace
 import anndata as ad
 import numpy as np
 import pandas as pd
+from littoral_models.deconvolution.settings import DEFAULTS
 
 from littoral.readers import read_dataset
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import UNASSIGNED, Spots, State
-from littoral_models.deconvolution.settings import DEFAULTS
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.interface import UNASSIGNED, Spots, State
 from littoral_models.deconvolution.states.reference import reference_states
 from littoral_models.numerics.metrics import score_proportions
 from littoral_models.simulation.reference import sample_reference

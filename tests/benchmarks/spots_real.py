@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 from littoral.readers import read_dataset
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import UNASSIGNED, Spots, State
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.interface import UNASSIGNED, Spots, State
 from tests.benchmarks.cases import BUILT_IN
 from tests.benchmarks.harness import DATA, figure, real_scorer, run_command, run_peer, score, score_real, scratch
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 from littoral_models.deconvolution import sample
-from littoral_models.deconvolution.default import fit
+from littoral_models.deconvolution.additive.method import fit
 from littoral_models.numerics.arrays import indicator
 from tests.benchmarks.cases import BREAST, load_case, mixed
 from tests.benchmarks.harness import DATA, figure

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from littoral.readers import read_dataset, read_input
-from littoral_models.deconvolution.default import apply, fit
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.additive.method import apply, fit
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.genes.matching import GeneIndex, gene_sets
 from littoral_models.simulation.histology import render_patches
 from littoral_models.simulation.spots import SpotDesign, simulate_spots

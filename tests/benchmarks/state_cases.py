@@ -9,8 +9,8 @@ from littoral_models.analytics.cohorts.measures import compare_state_expression
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.programmes.state_specific import compare_sides
 from littoral_models.analytics.units import make_units
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.interface import Spots, State
 from tests.benchmarks.cases import read_cells, usual_markers
 from tests.benchmarks.tissue_trials import broad_regions, fields, grid, study
 

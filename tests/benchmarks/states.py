@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from littoral.readers.markers import read_markers
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.deconvolution.states.unlabelled import find_states
 from littoral_models.genes.expression import log_normalise
 from littoral_models.genes.matching import GeneIndex

@@ -55,9 +55,25 @@ def _zones_from_1(arrays: Arrays) -> Arrays:
     return arrays | {"method": np.array(method), "has_familiarity": np.array(has_familiarity)}
 
 
+def _spots_from_1(arrays: Arrays) -> Arrays:
+    """Its factors were added to the profiles, and now multiply them. A frozen model learns the dispersion anew."""
+    kept = {
+        name: values for name, values in arrays.items() if name not in ("supported", "factor_variance", "dispersion")
+    }
+    spread = np.sqrt(arrays["factor_variance"].mean(axis=0))[:, None]
+    kept["factors"] = arrays["factors"] * spread / arrays["profiles"].mean(axis=0)
+    if arrays["preset"].item() == "default" and "network.painter.bias" in arrays:
+        # Release 0.1.0 decoded pictures linearly from each state's place in a network's latent space.
+        weight, bias = (np.split(arrays[f"network.painter.{name}"], 2)[0] for name in ("weight", "bias"))
+        places = np.split(arrays["network.places"], 2, axis=1)[0]
+        kept["pictures"] = (places @ weight.T + bias).reshape(len(places), 8, 8, 3)
+    return kept
+
+
 # A kind that is not listed has the same arrays in both versions.
 FROM_1: dict[str, Callable[[Arrays], Arrays]] = {
     "cell types": _cell_types_from_1,
     "hubs": _hubs_from_1,
+    "spots": _spots_from_1,
     "zones": _zones_from_1,
 }

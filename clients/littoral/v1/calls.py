@@ -543,8 +543,8 @@ class Calls(ABC, Generic[Outcome]):
     def validate(
         self, source: DataInput, *, regions: str | None = None, expect: Mapping[str, str] | None = None, seed: int = 0
     ) -> Outcome:
-        """Says how far each state of a fit can be trusted. It fits again with markers held out or dropped, with
-        another seed and with each section alone, and compares replicates and your own region labels.
+        """Says how far each state of a fit can be trusted. It fits again with markers held out or dropped and with
+        each section alone, and compares replicates and your own region labels.
 
         Args:
             source: A result of deconvolve.

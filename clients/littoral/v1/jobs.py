@@ -1715,6 +1715,7 @@ JOBS: dict[str, JobSpec] = {
             "detection",
             "discovery",
             "driver_genes",
+            "fit_verdict",
             "group_detection",
             "group_proportions",
             "marker_audit",
@@ -1741,7 +1742,7 @@ JOBS: dict[str, JobSpec] = {
         service="littoral.v1.DeconvolutionService",
         topic="deconvolution",
         served_by="deconvolution",
-        doc="Says how far each state of a fit can be trusted. It fits again with markers held out or dropped, with another seed and with each section alone, and compares replicates and your own region labels.",
+        doc="Says how far each state of a fit can be trusted. It fits again with markers held out or dropped and with each section alone, and compares replicates and your own region labels.",
         fields=(
             FieldSpec(
                 name="source",

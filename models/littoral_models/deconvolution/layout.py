@@ -9,13 +9,24 @@ NEIGHBOURS = 8
 SMOOTHING = 0.7
 
 
+def by_position(sections: Array, positions: Array | None) -> Array:
+    """An order of the rows that their order in a file cannot change. On a grid, it settles which neighbours tie."""
+    return np.lexsort([sections] if positions is None else [*positions.T, sections])
+
+
 class SpotGraph:
     """Values are spots × columns."""
 
     def __init__(self, sections: Array, count: int, positions: Array | None) -> None:
         placed = np.zeros((len(sections), 2)) + (np.nan if positions is None else positions)
-        self.sections = sections
-        self.graph = neighbour_graph(placed, np.where(np.isfinite(placed).all(axis=1), sections, -1), NEIGHBOURS)
+        self.sections, order = sections, by_position(sections, placed)
+        known = np.where(np.isfinite(placed).all(axis=1), sections, -1)
+        self.graph = neighbour_graph(placed[order], known[order], NEIGHBOURS)
+        if (np.diff(order) < 0).any():
+            places = np.argsort(order).astype(np.int32)
+            self.graph = self.graph[places]
+            self.graph.indices = order[self.graph.indices].astype(self.graph.indices.dtype)
+            self.graph.has_sorted_indices = False
         self.degrees = np.diff(self.graph.indptr).astype(np.float32)[:, None]
         self.members = indicator(sections, count)
         self.sizes = np.diff(self.members.indptr).astype(np.float32)[:, None]
@@ -52,7 +63,3 @@ def correlation(first: Array, second: Array) -> Array:
     first, second = first - first.mean(axis=0), second - second.mean(axis=0)
     lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
     return np.asarray((first * second).sum(axis=0) / (lengths + 1e-20))
-
-
-def shares_of(values: Array) -> Array:
-    return np.asarray(values / np.maximum(values.sum(axis=-1, keepdims=True), 1e-20))

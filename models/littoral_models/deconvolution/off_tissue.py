@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.layout import SpotGraph
 from littoral_models.numerics.arrays import Array
 
@@ -14,7 +14,7 @@ MOST_SHARE = 0.4
 def measured_background(spots: Spots, depths: Array, sections: int) -> Array:
     """Sections × (ambient, bleeding). All the RNA of a spot off the tissue came from elsewhere, so its depth is
     regressed on the mean depth under the tissue and on that of its neighbours."""
-    shares = np.zeros((sections, 3), np.float32)
+    shares = np.zeros((sections, 2), np.float32)
     if spots.in_tissue is None or spots.in_tissue.all():
         return shares
     nearby = SpotGraph(spots.sections, sections, spots.positions).nearby((depths * spots.in_tissue)[:, None])[:, 0]
@@ -23,7 +23,7 @@ def measured_background(spots: Spots, depths: Array, sections: int) -> Array:
         if min(under.sum(), off.sum()) >= FEWEST_SPOTS:
             # Tissue that the image analysis missed lies among these spots, so the deepest are capped.
             seen = np.minimum(depths[off], np.quantile(depths[off], 0.95))
-            shares[section, :2] = nnls(np.c_[np.full(len(seen), depths[under].mean()), nearby[off]], seen)[0]
+            shares[section] = nnls(np.c_[np.full(len(seen), depths[under].mean()), nearby[off]], seen)[0]
     return np.minimum(shares, MOST_SHARE)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from littoral_models.deconvolution.inputs import Spots, State
-from littoral_models.deconvolution.layout import shares_of
-from littoral_models.deconvolution.model import MOST_STATES, PUBLISHED, SpotModel
+from littoral_models.deconvolution.checks.quality import gene_contributions
+from littoral_models.deconvolution.interface import PUBLISHED, Spots, State
+from littoral_models.deconvolution.model import MOST_STATES, SpotModel
 from littoral_models.deconvolution.sample import SpotSample
-from littoral_models.deconvolution.uncertainty import gene_contributions
 from littoral_models.errors import InputError
-from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.arrays import Array, shares_of
 
 # A frozen model needs this share of its genes, and of the evidence that they carry for each state.
 FEWEST_GENES, LEAST_EVIDENCE = 0.5, 0.2
@@ -20,8 +19,7 @@ def check_frozen(model: SpotModel, spots: Spots, columns: Array) -> None:
     genes = columns[model.modelled]
     measured = np.ones((1, len(spots.genes)), bool) if spots.measured is None else spots.measured
     matched = measured[:, genes] & (genes >= 0)
-    even = np.full(len(model.states), 500, np.float32)
-    evidence = gene_contributions(model.parameters.basis(0), even)[:, :-1].clip(min=0)
+    evidence = gene_contributions(model.profiles)[:, :-1].clip(min=0)
     kept = shares_of(evidence) @ matched.T
     if matched.mean(axis=1).min() < FEWEST_GENES or kept.min() < LEAST_EVIDENCE:
         raise InputError(

@@ -12,7 +12,7 @@ RATE_SHAPE = 2.0
 
 
 def tissue_expression(counts: Sparse, amounts: Array, sections: Array, measured: Array) -> Array:
-    """States × genes, rows summing to one: non-negative least squares of every gene on the states' amounts."""
+    """States × genes, for each unit of amount: non-negative least squares of every gene on the states' amounts."""
     weighted = amounts / (amounts.sum(axis=1, keepdims=True) + 1e-6)
     grams = np.stack([weighted[sections == code].T @ amounts[sections == code] for code in range(len(measured))])
     patterns, pattern = (
@@ -23,7 +23,7 @@ def tissue_expression(counts: Sparse, amounts: Array, sections: Array, measured:
     for code, sections_with in enumerate(patterns.T):
         genes = slice(None) if pattern is None else pattern.ravel() == code
         expression[:, genes] = _non_negative(grams[sections_with].sum(axis=0), target[:, genes])
-    return np.asarray(expression / (expression.sum(axis=1, keepdims=True) + 1e-20), np.float32)
+    return np.asarray(expression, np.float32)
 
 
 def _non_negative(gram: Array, target: Array) -> Array:
@@ -44,7 +44,7 @@ class StateExpression:
 
     counts: Array  # spots × genes
     amounts: Array  # spots × states: the RNA that each state gave, over all genes
-    rates: Array  # states × genes, from `tissue_expression`
+    rates: Array  # states × genes: each gene's share of a state's RNA
 
     @staticmethod
     def of(counts: Array, totals: Array, proportions: Array, cell_size: Array, rates: Array) -> "StateExpression":

@@ -89,6 +89,11 @@ def group_means(values: Array | Sparse, codes: Array, prior: float = 0.0) -> Arr
     return np.asarray((sums.toarray() if sparse.issparse(sums) else sums) / sizes, np.float32)
 
 
+def shares_of(values: Array) -> Array:
+    """Along the last axis. Where all are zero, they stay so."""
+    return np.asarray(values / np.maximum(values.sum(axis=-1, keepdims=True), 1e-30))
+
+
 def gather(counts: Sparse, columns: Array, width: int, rows: slice = slice(None)) -> Array:
     """Dense rows × `width`, with each gene added to the column that `columns` names for it."""
     first, last, _ = rows.indices(counts.shape[0])

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from littoral_models.numerics.arrays import Array
-from littoral_models.numerics.device import DeviceArray
+from littoral_models.numerics.device import DeviceArray, namespace
 
 
 @cache
@@ -32,11 +32,16 @@ def unpack(packed: DeviceArray) -> DeviceArray:
 
 
 def sweep(matrices: DeviceArray, pivots: range) -> DeviceArray:
-    """Goodnight's sweep, in place. Sweeping D of [[A, B], [Bᵀ, D]] gives [[A − BD⁻¹Bᵀ, BD⁻¹], [D⁻¹Bᵀ, −D⁻¹]]."""
+    """Goodnight's sweep, in place. Sweeping D of [[A, B], [Bᵀ, D]] gives [[A − BD⁻¹Bᵀ, BD⁻¹], [D⁻¹Bᵀ, −D⁻¹]].
+
+    Returns the log of D's determinant.
+    """
+    log_determinant = 0
     for pivot in pivots:
+        log_determinant += namespace(matrices).log(matrices[pivot, pivot])
         inverse = 1 / matrices[pivot, pivot]
         scaled = matrices[pivot] * inverse
         matrices -= matrices[pivot][:, None] * scaled
         scaled[pivot] = -inverse
         matrices[pivot] = matrices[:, pivot] = scaled
-    return matrices
+    return log_determinant

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import ndimage, sparse
 from scipy.special import ndtr
 
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise, normalise, principal_axes, row_totals
 from littoral_models.numerics.arrays import Array, Sparse, indicator

@@ -11,7 +11,7 @@ from littoral.store.view import View
 from littoral.v1 import validation_pb2 as messages
 from littoral_models.analytics.validation import imaging, registration
 from littoral_models.analytics.validation.information import label_agreement
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_services.analytics import selection
 from littoral_services.runtime.context import Context

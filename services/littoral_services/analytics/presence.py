@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.view import View
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.numerics.arrays import Array
 
 # A state that stays under this in every spot of a section is absent there, with or without a fit's call.

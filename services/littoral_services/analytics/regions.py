@@ -14,7 +14,7 @@ from littoral.v1 import structure_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
 from littoral_models.analytics.structure import composition, margins, regions
 from littoral_models.analytics.tissue import Tissue
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.monitor import Monitor
 from littoral_models.numerics.arrays import Array

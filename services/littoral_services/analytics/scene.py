@@ -16,7 +16,7 @@ from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.status import OK
 from littoral_models.analytics.structure.footprint import Extent
 from littoral_models.analytics.tissue import Labels, Omitted, Tissue
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array, Sparse
 from littoral_models.numerics.statistics import FALSE_DISCOVERY_RATE, ratio

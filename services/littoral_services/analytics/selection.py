@@ -14,7 +14,7 @@ from littoral.store.supersession import amends
 from littoral.store.view import View
 from littoral_models.analytics.programmes.inputs import Expression, Spillover
 from littoral_models.analytics.tissue import present_among
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.genes.matching import GeneIndex
 from littoral_models.numerics.arrays import Array, take

@@ -13,10 +13,9 @@ from littoral.store.output import Output
 from littoral.store.placeholders import mention
 from littoral.v1.deconvolution_pb2 import DeconvolveRequest
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
-from littoral_models.deconvolution.inputs import Spots, State
-from littoral_models.deconvolution.methods import method_of
-from littoral_models.deconvolution.model import DEFAULT, KIND, PUBLISHED, SpotModel
-from littoral_models.deconvolution.reading import Reader
+from littoral_models.deconvolution.additive.reading import Reader
+from littoral_models.deconvolution.interface import DEFAULT, PUBLISHED, Spots, State, method_of
+from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.deconvolution.requirements import check_frozen, check_states
 from littoral_models.deconvolution.states.found import FoundStates, marker_rows
 from littoral_models.errors import InputError

@@ -36,7 +36,7 @@ MEANINGS: dict[str, Meaning] = {
     **dict.fromkeys(("markers", "driver_genes", "marker_audit", "state_checks"), by_label("state", STATES, "gene")),
     "discovery": Table({"state": STATES, "nearest": STATES}, "input"),
     "separability": Table({"state": STATES, "other_state": STATES}, "fit"),
-    **dict.fromkeys(("context_weights", "unassigned_genes", "marker_renamings", "state_number"), OF_FIT),
+    **dict.fromkeys(("fit_verdict", "context_weights", "unassigned_genes", "marker_renamings", "state_number"), OF_FIT),
     "section_background": OF_SECTIONS,
     MODEL: Model(STATES, {"states": STATES}, count="states"),
 }

@@ -3,18 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.cautions import whole_caution
 from littoral.store.meanings import STATES
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.store.view import View
-from littoral_models.deconvolution.calls import SectionCalls, detection_calls, membership, section_calls
-from littoral_models.deconvolution.inputs import UNASSIGNED
-from littoral_models.deconvolution.results import ANALYSED, STATUSES, Details, SpotFit
+from littoral_models.deconvolution.checks.calls import SectionCalls, detection_calls, membership, section_calls
+from littoral_models.deconvolution.checks.validation import verdicts
+from littoral_models.deconvolution.interface import ANALYSED, STATUSES, UNASSIGNED, Details, SpotFit
 from littoral_models.deconvolution.states.found import FoundStates
-from littoral_models.deconvolution.validation import verdicts
 from littoral_models.numerics.arrays import Array
 from littoral_services.deconvolution.fit_meanings import MEANINGS
-from littoral_services.deconvolution.fit_text import method_text, notes_of
+from littoral_services.deconvolution.fit_text import method_text, notes_of, whole_faults
 from littoral_services.deconvolution.validation import quick_checks
 
 DECIMALS, DRIVERS = 6, 15
@@ -86,6 +86,8 @@ def fit_output(
     }
     tables |= {"state_groups": groups} if group_names else {}
     tables |= _details(fit, fit.details, sections, genes) if fit.details else {}
+    if faults := "; ".join(whole_faults(tables, columns)):
+        tables["fit_verdict"] = whole_caution("fit", "poor", faults)
     facts: dict[str, str | float | int | bool] = {
         "states": len(names) - 1,
         "spots_analysed": int(analysed.sum()),
@@ -99,7 +101,7 @@ def fit_output(
         tables=tables,
         model=fit.model.to_arrays(),
         facts=facts,
-        notes=(*found.notes, *notes_of(fit, tables, columns)),
+        notes=(*[f"This fit is poor: {faults}."] * bool(faults), *found.notes, *notes_of(fit, tables, columns)),
         charts=(
             *CHARTS,
             *[GROUPS_CHART] * bool(group_names),
@@ -150,11 +152,11 @@ def _by_section(calls: SectionCalls, sections: list[str], names: list[str]) -> p
 
 
 def _details(fit: SpotFit, details: Details, sections: list[str], genes: Array) -> dict[str, pd.DataFrame]:
-    background = pd.DataFrame(details.background, columns=["ambient", "bleeding", "secreted"])
+    background = pd.DataFrame(details.background, columns=["ambient", "bleeding"])
     background.insert(0, "section", sections)
     tables = {"section_background": background.assign(probe_background=details.probe_background)}
-    if len(leading := details.leading_genes[-1]):
-        own, rest = fit.expression[-1, leading], fit.expression[:-1][fit.supported][:, leading].max(axis=0)
+    if len(leading := details.unassigned_genes):
+        own, rest = fit.expression[-1, leading], fit.expression[:-1, leading].max(axis=0)
         figures = {"counts_per_10000": 1e4 * own, "fold_over_listed_states": (own + 1e-6) / (rest + 1e-6)}
         tables["unassigned_genes"] = pd.DataFrame({"gene": genes[leading]} | figures)
     return tables

@@ -7,9 +7,8 @@ from littoral.store.meanings import STATES
 from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mention
 from littoral.v1.deconvolution_pb2 import PredictHistologyRequest, StateExpressionRequest
-from littoral_models.deconvolution.inputs import UNASSIGNED
-from littoral_models.deconvolution.methods import method_of
-from littoral_models.deconvolution.model import KIND, PUBLISHED, SpotModel
+from littoral_models.deconvolution.interface import PUBLISHED, UNASSIGNED, method_of
+from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.numerics.arrays import Array
 from littoral_services.runtime.context import Context

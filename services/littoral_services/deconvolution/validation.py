@@ -11,9 +11,10 @@ from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1.deconvolution_pb2 import ValidateRequest
-from littoral_models.deconvolution import default, validation
-from littoral_models.deconvolution.inputs import UNASSIGNED, Spots, State
-from littoral_models.deconvolution.model import DEFAULT, KIND, SpotModel
+from littoral_models.deconvolution.additive import method as additive
+from littoral_models.deconvolution.checks import validation
+from littoral_models.deconvolution.interface import DEFAULT, Spots, State
+from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
 from littoral_models.errors import InputError, unknown_name
 from littoral_models.genes.matching import gene_sets
@@ -45,7 +46,9 @@ def quick_checks(view: View, sample: SpotSample, markers: Sequence[Array], propo
 def verdict_notes(checks: pd.DataFrame) -> list[str]:
     notes = []
     if len(absent := checks["state"][checks["verdict"] == validation.ABSENT]):
-        notes.append(f"These states are absent, or too scarce for their markers to find: {mentions(STATES, absent)}.")
+        notes.append(
+            f"These states are absent, since the counts allow no more than a trace of them: {mentions(STATES, absent)}."
+        )
     for (verdict, reason), states in checks.groupby(["verdict", "reason"])["state"]:
         if verdict in (validation.DOUBTFUL, validation.UNRELIABLE):
             notes.append(f"{verdict.capitalize()}, since {reason}: {mentions(STATES, states)}.")
@@ -64,12 +67,12 @@ def validate(request: ValidateRequest, context: Context) -> Output:
     model, proportions = SpotModel.from_arrays(view.model(KIND)), view.matrix("proportions")
     names, spots, states = list(proportions.columns[: len(model.states)]), spots_of(view), _states_of(view, model)
     markers = [state.markers for state in states]
-    sample = draw_sample(spots, markers, request.seed + 1, context.monitor)
+    sample = draw_sample(spots, markers, request.seed, context.monitor)
     checks = quick_checks(view, sample, markers, proportions.to_numpy())
     tables: dict[str, pd.DataFrame] = {}
     charts, notes = [], []
     if model.preset == DEFAULT:
-        refitted, tables = _refitted(spots, sample, states, proportions, request, context)
+        refitted, tables = _refitted(spots, sample, states, request, context)
         checks = checks.join(refitted[: len(names)])
     else:
         notes.append("The published preset takes minutes for each fit, so only the checks that need none were made.")
@@ -108,7 +111,7 @@ def validate(request: ValidateRequest, context: Context) -> Output:
         method="Each state was checked by its correlation with its markers"
         + (
             ", also with half of them hidden from the fit, and by the change in its share of each section when leading "
-            "markers were dropped, the seed was changed or the section was fitted alone"
+            "markers were dropped or the section was fitted alone"
         )
         * (model.preset == DEFAULT)
         + ". Sections of one patient, and the user's regions, were compared where there were any.",
@@ -119,22 +122,17 @@ def _refitted(
     spots: Spots,
     sample: SpotSample,
     states: list[State],
-    fitted: pd.DataFrame,
     request: ValidateRequest,
     context: Context,
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
-    def refit(some: Spots, listed: Sequence[State], seed: int) -> Array:
-        return default.fit(some, listed, seed, context.monitor).answers.proportions
+    def refit(some: Spots, listed: Sequence[State]) -> Array:
+        return additive.fit(some, listed, request.seed, context.monitor).answers.proportions
 
     own = replace(spots.only(sample.rows), sections=sample.sections, measured=sample.measured)
-    refits = validation.Refits(
-        sample, own, states, refit, refit(own, states, request.seed + 1), request.seed + 1, context.monitor
-    )
-    first = fitted.reindex(columns=[*fitted.columns[: len(states)], UNASSIGNED], fill_value=0).to_numpy()[sample.rows]
+    refits = validation.Refits(sample, own, states, refit, refit(own, states), context.monitor)
     checks = {
         "held_out_markers": np.append(refits.held_out_markers(), np.nan),
         "dropped_marker_change": refits.dropped_marker_change(),
-        "seed_change": refits.change_from(first),
     }
     if (sample.layout.sizes >= validation.FEWEST_SPOTS).sum() < 2:
         return pd.DataFrame(checks), {}

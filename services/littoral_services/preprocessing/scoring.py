@@ -9,7 +9,7 @@ from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mention
 from littoral.store.view import View
 from littoral.v1.simulation_pb2 import ScoreFitRequest
-from littoral_models.deconvolution.inputs import UNASSIGNED
+from littoral_models.deconvolution.interface import UNASSIGNED
 from littoral_models.deconvolution.states.signatures import marker_means
 from littoral_models.errors import InputError
 from littoral_models.genes.matching import gene_sets

@@ -4,7 +4,7 @@ import numpy as np
 
 from littoral.amending.frozen import carries_names
 from littoral.store.view import View
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.state_expression import StateExpression
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import row_totals

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from littoral_models.deconvolution.default import apply, fit
+from littoral_models.deconvolution.additive.method import apply, fit
 from littoral_models.deconvolution.model import SpotModel
 from littoral_models.deconvolution.starfysh import method as starfysh
 from littoral_models.monitor import Monitor

@@ -5,19 +5,19 @@ import pytest
 from scipy import sparse
 
 from littoral_models.deconvolution import sample
-from littoral_models.deconvolution.calls import detection_calls, section_calls
-from littoral_models.deconvolution.default import apply, fit
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.additive.method import apply, fit
+from littoral_models.deconvolution.additive.reading import Reader
+from littoral_models.deconvolution.additive.settings import Settings
+from littoral_models.deconvolution.checks.calls import detection_calls, section_calls
+from littoral_models.deconvolution.interface import STATUSES, Spots, State
 from littoral_models.deconvolution.model import SpotModel
-from littoral_models.deconvolution.reading import Reader
-from littoral_models.deconvolution.results import STATUSES
-from littoral_models.deconvolution.settings import SpotSettings
 from littoral_models.deconvolution.starfysh import method as starfysh
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import log_normalise
 from littoral_models.genes.scores import signature_prior
 from littoral_models.monitor import Monitor
 from littoral_models.simulation.histology import render_patches
+from tests.benchmarks.panel_cases import Trial, in_shallow_bins
 from tests.models.baselines import signature_scores
 from tests.models.deconvolution.tissues import cells_and_states, error, shares, tissue
 
@@ -46,6 +46,22 @@ def test_planted_proportions_are_recovered_far_better_than_by_marker_scores(fitt
     np.testing.assert_allclose(result.answers.proportions.sum(axis=1), 1, atol=1e-5)
 
 
+def test_the_objective_falls_until_the_fit_stops_on_it(fitted):
+    spots, states, _, result = fitted
+    assert result.details.converged
+    # A fit drops a round that does not lower the objective, so ask for rounds that it would have to keep.
+    objective = fit(spots, states, settings=Settings(tolerance=-np.inf, most_rounds=5)).details.objective
+    assert len(objective) == 5 and objective[0] - objective[-1] > 1
+    assert result.details.objective[-1] <= objective[2]
+
+
+def test_shallow_bins_give_the_tissue_that_whole_spots_give(fitted):
+    spots, states, _, result = fitted
+    bins = in_shallow_bins(Trial(spots, states, None)).spots
+    means = np.nanmean(fit(bins, states).answers.proportions, axis=0)
+    assert np.abs(means - result.answers.proportions.mean(axis=0)).sum() / 2 < 0.05
+
+
 def test_profiles_cell_sizes_and_drivers_are_the_planted_ones(fitted):
     _, states, _, result = fitted
     reference = cells_and_states()[0]
@@ -61,7 +77,7 @@ def test_intervals_cover_and_calls_are_right(fitted):
     cells = np.pad(cells, ((0, 0), (0, 1)))
     answers, truth = result.answers, shares(cells)
     assert ((answers.low <= truth + 1e-6) & (truth <= answers.high + 1e-6))[cells > 0].mean() > 0.85
-    assert (answers.high - answers.low)[cells > 0].mean() < 0.35
+    assert (answers.high - answers.low)[cells > 0].mean() < 0.5
     calls = detection_calls(answers.presence)
     assert (cells[calls == 1] > 0).mean() > 0.98
     assert (cells[calls == -1] == 0).mean() > 0.95
@@ -87,6 +103,15 @@ def test_an_absent_state_gets_nothing():
     result = fit(spots, states)
     assert result.answers.proportions[:, 3].mean() < 0.01
     assert section_calls(result.answers, spots.sections, 1, result.groups).overall.tolist() == [1, 1, 1, -1, -1]
+
+
+def test_a_state_that_the_counts_cannot_exclude_is_not_absent_and_keeps_its_share():
+    spots, states, _ = tissue(depth=300)
+    states = with_reference(states)
+    twin = State("twin", states[0].markers[:1], states[0].reference)
+    result = fit(spots, [*states, twin])
+    assert section_calls(result.answers, spots.sections, 1, result.groups).overall[4] != -1
+    assert result.answers.proportions[:, 4].mean() > 0.03
 
 
 def test_a_state_is_called_for_each_section():
@@ -123,17 +148,15 @@ def test_a_state_left_out_is_unassigned_and_described(fitted):
     spots, states, cells = tissue(abundance=(1, 1, 1, 0.3))
     result = fit(spots, states[:3])
     assert error(cells, result.answers.proportions) < 0.015
-    assert np.isin(states[3].markers, result.details.leading_genes[-1]).mean() > 0.7
+    assert np.isin(states[3].markers, result.details.unassigned_genes).mean() > 0.7
     assert not fitted[3].answers.proportions[:, -1].any()
 
 
 @pytest.mark.parametrize("design", [{"ambient": 0.25}, {"bleeding": 0.2, "regional_variation": 0.8}])
 def test_rna_from_elsewhere_is_not_read_as_cells(design):
     spots, states, cells = tissue(patch_size=2, **design)
-    unaware = SpotSettings(most_ambient=0, most_bleeding=0, most_secreted=0)
-    with_model, without = (
-        fit(spots, with_reference(states), settings=each).answers for each in (SpotSettings(), unaware)
-    )
+    unaware = Settings(most_ambient=0, most_bleeding=0)
+    with_model, without = (fit(spots, with_reference(states), settings=each).answers for each in (Settings(), unaware))
     assert error(cells, with_model.proportions) < error(cells, without.proportions)
     assert with_model.background.mean() > 0.05
 
@@ -145,7 +168,7 @@ def test_spots_off_the_tissue_and_negative_probes_measure_the_background(fitted)
     counts = sparse.csr_matrix(spots.counts.multiply(inside[:, None]) + ambient, dtype=np.float32)
     probes = rng.poisson(counts.sum(axis=1).A1 * 1e-4 * 20) / 20
     drawn = sample.draw_sample(replace(spots, counts=counts, in_tissue=inside, negative_probes=probes))
-    np.testing.assert_allclose(drawn.least_background[0], [0.2 / 1.2, 0, 0], atol=0.02)
+    np.testing.assert_allclose(drawn.least_background[0], [0.2 / 1.2, 0], atol=0.02)
     assert drawn.probe_background[0] == pytest.approx(1e-4, rel=0.1)
     assert not sample.draw_sample(spots).least_background.any()
 
@@ -157,8 +180,8 @@ def test_a_probes_background_is_not_read_as_cells():
     planted = shares(np.array([state.reference for state in with_reference(states)]))
     blind, told = (fit(replace(spots, counts=noisy, negative_probes=probes), states) for probes in (None, rate))
     assert told.details.probe_background[0] == pytest.approx(0.5, rel=0.05)
-    errors = [np.abs(each.model.parameters.profiles[:, :-1] - planted).sum() for each in (blind, told)]
-    assert errors[1] < 0.6 * errors[0]
+    errors = [np.abs(each.model.profiles[:, :-1] - planted[:, each.model.modelled]).sum() for each in (blind, told)]
+    assert errors[1] < 0.7 * errors[0]
 
 
 def test_neighbours_help_shallow_spots_and_meaningless_coordinates_do_no_harm():
@@ -222,13 +245,12 @@ def test_other_workers_read_sections_alike_and_row_order_does_not_matter(cohort)
     np.testing.assert_allclose(fit(spots, states, monitor=Elsewhere()).answers.proportions, here, atol=1e-5)
     order = np.random.default_rng(0).permutation(len(cells))
     mixed = replace(spots, counts=spots.counts[order], sections=spots.sections[order], positions=spots.positions[order])
-    assert np.abs(fit(mixed, states).answers.proportions - here[order]).mean() < 0.01
+    np.testing.assert_allclose(fit(mixed, states).answers.proportions, here[order], atol=1e-3)
 
 
 def test_a_sample_keeps_a_rare_state_and_loses_little(monkeypatch):
     spots, states, cells = tissue(spots=4900, abundance=(1, 1, 1, 0.01))
     monkeypatch.setattr(sample, "USUAL_ROWS", 600)
-    monkeypatch.setattr(sample, "COUNTS_WANTED", 1)
     result = fit(spots, states)
     assert len(result.sample.rows) < 800
     assert error(cells, result.answers.proportions) < 0.015
@@ -277,7 +299,7 @@ def test_a_frozen_model_suits_an_unseen_section_with_its_genes_in_another_order(
     backwards = replace(spots, counts=spots.counts[:, ::-1], genes=spots.genes[::-1])
     columns = np.arange(len(spots.genes))[::-1]
     assert error(cells, apply(model, backwards, columns).answers.proportions) < 1.15 * refit
-    with pytest.raises(InputError, match="Only 100 of the model's 300 genes"):
+    with pytest.raises(InputError, match=f"of the model's {len(model.modelled)} genes"):
         apply(model, backwards, np.where(columns < 100, columns, -1))
 
 

@@ -5,8 +5,17 @@ from scipy import optimize, sparse, special, stats
 from torch import distributions
 
 from littoral_models.atlas.levels import match_lists
-from littoral_models.deconvolution.cell_numbers import broad_sites, mixture_beside, propagate, table_columns
-from littoral_models.deconvolution.likelihood import SpotLikelihood
+from littoral_models.deconvolution.additive.likelihood import Basis, Evidence, Expansion
+from littoral_models.deconvolution.additive.posterior import (
+    NUMBERS,
+    Expectation,
+    Messages,
+    Tilted,
+    broad_sites,
+    number_prior,
+    propagate,
+)
+from littoral_models.deconvolution.additive.settings import DEFAULTS
 from littoral_models.deconvolution.starfysh.network import (
     Batch,
     SpotNetwork,
@@ -22,27 +31,41 @@ from littoral_models.numerics.training import initialise
 def test_sweeping_inverts(size):
     roots = np.random.default_rng(size).standard_normal((5, size, 2 * size))
     matrices = roots @ roots.mT
-    swept = sweep(unpack(pack(matrices.transpose(1, 2, 0))), range(size))
+    swept = unpack(pack(matrices.transpose(1, 2, 0)))
+    np.testing.assert_allclose(sweep(swept, range(size)), np.linalg.slogdet(matrices)[1])
     np.testing.assert_allclose(-swept.transpose(2, 0, 1), np.linalg.inv(matrices), atol=1e-10)
 
 
 def test_expectation_propagation_agrees_with_exact_enumeration():
     precision, observed = np.array([[9.0, 4], [4, 6]]), np.array([[0.1, 4], [3, -0.2], [1.5, 2], [0.6, 7]]).T
     rates, unit = np.full((2, 4), 2.0), np.ones((2, 4), np.float32)
-    prior, columns, sites = mixture_beside(unit), table_columns(rates, 2), broad_sites(rates, unit)
-    evidence = SpotLikelihood(np.tile(pack(precision[:, :, None]), 4), precision @ observed)
+    evidence, sites = Evidence(np.tile(pack(precision[:, :, None]), 4), precision @ observed), broad_sites(rates)
     for _ in range(4):
-        posterior = propagate(evidence, unit, columns, sites)
+        posterior = propagate(evidence, Expectation(unit, 0 * unit, rates), sites, DEFAULTS)
         sites = posterior.sites
 
-    pairs = np.indices([len(prior.centres)] * 2).reshape(2, -1).T
-    centres, variances = prior.centres[pairs, 0], prior.variances[pairs, 0, None] * np.eye(2)
-    marginals = variances + np.linalg.inv(precision)
+    chances, pairs = number_prior(rates[0, :1], DEFAULTS), np.indices([len(NUMBERS)] * 2).reshape(2, -1).T
+    variances = Tilted(Messages(unit[0, :1], unit[0, :1]), chances, DEFAULTS).variances[pairs, 0, None] * np.eye(2)
+    centres, marginals = NUMBERS[pairs, 0], variances + np.linalg.inv(precision)
     for spot, value in enumerate(observed.T):
         fits = [stats.multivariate_normal.logpdf(value, *each) for each in zip(centres, marginals, strict=True)]
-        weights = special.softmax(np.log(prior.weights[pairs, columns[0, 0]]).sum(axis=1) + fits)
+        joint = np.log(chances[pairs, 0]).sum(axis=1) + fits
         means = centres + (variances @ np.linalg.solve(marginals, (value - centres)[..., None]))[..., 0]
-        np.testing.assert_allclose(posterior.amounts[:, spot], weights @ means, atol=0.05)
+        np.testing.assert_allclose(posterior.mean[:, spot], special.softmax(joint) @ means, atol=0.05)
+        at_zero = stats.multivariate_normal.logpdf(value, cov=np.linalg.inv(precision))
+        assert posterior.log_evidence[spot] == pytest.approx(special.logsumexp(joint) - at_zero, abs=0.1)
+
+
+def test_the_likelihood_is_the_negative_binomial():
+    rng = np.random.default_rng(0)
+    profiles, dispersion, amounts = rng.dirichlet(np.ones(40), 3), rng.uniform(0.05, 0.5, 40), rng.gamma(9, 100, (5, 3))
+    counts, basis = rng.poisson(amounts @ profiles) * 1.0, Basis(profiles, profiles[:0], dispersion, np.ones(3) / 3)
+    expansion = Expansion(basis, counts, amounts, np.zeros((5, 0)), DEFAULTS)
+    precision, shift = unpack(expansion.evidence.precision), expansion.evidence.shift
+    for nearby in (expansion.centre, expansion.centre * [[1.03], [0.97], [1]]):
+        quadratic = (shift * nearby).sum() - np.einsum("jn,jkn,kn", nearby, precision, nearby) / 2
+        exact = stats.nbinom.logpmf(counts, 1 / dispersion, 1 / (1 + dispersion * (nearby.T @ profiles)))
+        assert expansion.constant() + quadratic == pytest.approx((exact + special.gammaln(counts + 1)).sum(), abs=0.05)
 
 
 @pytest.mark.parametrize("spell", [str.upper, str.capitalize], ids=["human", "mouse"])
@@ -92,7 +115,7 @@ def test_state_expression_is_weighted_least_squares_and_adds_up():
     found = tissue_expression(sparse.csr_matrix(counts), amounts, sections, np.ones((2, 12), bool))
     root = amounts.sum(axis=1) ** -0.5
     expected = np.array([optimize.nnls(amounts * root[:, None], gene * root)[0] for gene in counts.T]).T
-    np.testing.assert_allclose(found, expected / expected.sum(axis=1, keepdims=True), atol=1e-3)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
     measured = np.arange(12) >= np.array([[0], [4]])
     masked = tissue_expression(sparse.csr_matrix(counts * measured[sections]), amounts, sections, measured)

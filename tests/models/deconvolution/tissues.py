@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.numerics.metrics import divergences
 from littoral_models.simulation.reference import synthetic_reference
 from littoral_models.simulation.spots import SpotDesign, simulate_spots

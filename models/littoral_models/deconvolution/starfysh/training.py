@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from littoral_models.deconvolution.layout import shares_of
 from littoral_models.deconvolution.model import LATENT
 from littoral_models.deconvolution.panel import Panel
 from littoral_models.deconvolution.sample import SpotSample
@@ -14,7 +13,7 @@ from littoral_models.deconvolution.starfysh.network import Batch, SpotNetwork
 from littoral_models.genes.expression import gene_moments, log_normalise
 from littoral_models.genes.scores import signature_prior
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.arrays import Array, shares_of
 from littoral_models.numerics.spatial import radius_graph
 from littoral_models.numerics.training import Schedule, draw_rows, initialise, train
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.states import archetypes
 from littoral_models.deconvolution.states.geometry import simplex_weights, squared_distances
 from littoral_models.deconvolution.states.naming import name_state

@@ -12,12 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from littoral_models.deconvolution.inputs import Spots, State
-from littoral_models.deconvolution.layout import shares_of
-from littoral_models.deconvolution.learning import learn
+from littoral_models.deconvolution.additive.fit import learn
+from littoral_models.deconvolution.additive.settings import Settings
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.deconvolution.sample import SpotSample
-from littoral_models.deconvolution.settings import SpotSettings
-from littoral_models.deconvolution.start import choose_panel
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.states.naming import FEWEST_MARKERS, is_own, marker_genes, name_state
 from littoral_models.deconvolution.states.programmes import (
@@ -29,9 +27,8 @@ from littoral_models.deconvolution.states.programmes import (
     join_programmes,
 )
 from littoral_models.deconvolution.states.survey import Survey, survey_spots
-from littoral_models.deconvolution.support import leading_genes
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.arrays import Array, shares_of
 from littoral_models.numerics.metrics import correlations
 
 SPARE_PROGRAMMES = 4
@@ -51,7 +48,7 @@ ALONE = 0.9
 MOST_COLOCATION, LEAST_PURITY, LEAST_FOLLOWING = 0.5, 0.6, 0.3
 COLUMNS = ["state", "markers", "share", "purity", "gain", "nearest", "kinship", "verdict"]
 ADDED = "added"
-TRIAL = SpotSettings(least_coverage=0, most_rounds=6)  # a trial leaves nothing unassigned
+TRIAL = Settings(coverage=0, lack=1, least_depth=0, most_rounds=6)  # a trial leaves nothing unassigned
 
 
 @dataclass(frozen=True)
@@ -127,16 +124,20 @@ def discover_states(
 
 
 def _try(sample: SpotSample, states: list[State], coherence: float, monitor: Monitor) -> Trial:
-    learned = learn(choose_panel(sample, states), states, TRIAL, monitor)
-    amounts = learned.widened(learned.final.amounts)[:, :-1] + 1e-9
+    learned = learn(sample, states, TRIAL, monitor)
+    amounts, parameters = learned.estimate.amounts + 1e-9, learned.estimate.parameters
     shares = shares_of(amounts)
     following = [
         correlations(shares[:, [place]], sample.counts[:, state.markers].toarray() / sample.depths[:, None])[0]
         for place, state in enumerate(states)
     ]
-    programmes = Programmes(shares, learned.profiles[:-1, :-1], coherence)
+    programmes = Programmes(shares, parameters.profiles[:, :-1], coherence)
     return Trial(
-        states, programmes, learned.panel.genes, shares_of(amounts / learned.cell_size[:-1]).mean(axis=0), following
+        states,
+        programmes,
+        learned.panel.genes,
+        shares_of(amounts / learned.estimate.hyper.cell_size).mean(axis=0),
+        following,
     )
 
 
@@ -145,15 +146,18 @@ def _unassigned_state(
 ) -> tuple[State, float, float] | None:
     """What a fit of these states leaves unassigned, as a state; its share of the RNA; and its purity."""
     sample = survey.sample
-    learned = learn(choose_panel(sample, states), states, monitor=monitor)
-    markers = leading_genes(learned.panel, learned.final)[-1]
+    learned = learn(sample, states, monitor=monitor)
+    markers = learned.unassigned_genes()
     # The unassigned may be several missing states. Keep the genes of one, and leave the others to be tried.
     levels = programmes.profiles[:, pd.Index(survey.genes).get_indexer(markers)] * np.isin(markers, survey.genes)
     nearness = levels / (levels.max(axis=0) + 1e-12)
     markers = markers[nearness[nearness.sum(axis=1).argmax()] >= STRANGER]
-    if learned.final.states[-1] != len(states) or len(markers) < FEWEST_MARKERS:
+    if len(markers) < FEWEST_MARKERS:
         return None
-    shares, name = shares_of(learned.final.amounts)[:, -1], name_state(sample.genes[markers], [s.name for s in states])
+    shares, name = (
+        shares_of(learned.estimate.amounts)[:, -1],
+        name_state(sample.genes[markers], [s.name for s in states]),
+    )
     return State(name, markers), float(shares.mean()), float(np.quantile(shares, 0.98))
 
 

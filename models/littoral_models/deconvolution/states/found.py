@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from littoral_models.deconvolution.inputs import State
+from littoral_models.deconvolution.interface import State
 from littoral_models.numerics.arrays import Array
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from littoral_models.deconvolution.inputs import State
+from littoral_models.deconvolution.interface import State
 from littoral_models.deconvolution.states.programmes import Programmes
 from littoral_models.deconvolution.states.survey import Survey
 from littoral_models.numerics.arrays import Array

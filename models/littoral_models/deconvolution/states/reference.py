@@ -6,14 +6,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from littoral_models.deconvolution.inputs import State
-from littoral_models.deconvolution.layout import shares_of
+from littoral_models.deconvolution.interface import State
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.states.survey import can_mark
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import gene_moments, log_normalise, normalise, row_totals, variable_genes
 from littoral_models.genes.ranking import rank_genes
-from littoral_models.numerics.arrays import Array, Sparse, indicator
+from littoral_models.numerics.arrays import Array, Sparse, indicator, shares_of
 from littoral_models.simulation.reference import LabelledCells
 
 MARKERS_PER_STATE = 30

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.sample import SpotSample
 from littoral_models.genes.expression import gene_moments, log_normalise, row_totals
 from littoral_models.genes.scores import score_weights

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import HOUSEKEEPING, row_totals

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.states.naming import as_states
 from littoral_models.deconvolution.states.programmes import (

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.simulation.reference import synthetic_reference
 from littoral_models.simulation.spots import SpotDesign, simulate_spots
 from tests.models.baselines import derive_markers

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from littoral_models.deconvolution.default import fit
+from littoral_models.deconvolution.additive.method import fit
 from littoral_models.deconvolution.states.discovery import discover_states
 from littoral_models.numerics.metrics import correlations
 

@@ -5,7 +5,12 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from littoral_models.deconvolution.states.reference import marker_table, reference_states, separability
+from littoral_models.deconvolution.states.reference import (
+    marker_table,
+    reference_states,
+    separability,
+    separability_notes,
+)
 from littoral_models.deconvolution.states.review import review_states
 from littoral_models.errors import InputError
 from littoral_models.simulation.reference import LabelledCells, sample_reference, synthetic_reference
@@ -30,7 +35,7 @@ def test_one_state_under_two_labels_is_confusable_and_still_gets_markers():
     assert pairs.auroc[0] == pytest.approx(0.5, abs=0.13)
 
     found = reference_states(cells, np.array(["other", *cells.genes]), np.arange(300) + 1)
-    assert "State 3 and Twin" in found.notes[0]
+    assert "State 3 and Twin" in separability_notes(found.tables["separability"])[0]
     assert all(len(state.markers) >= 5 and np.isnan(state.reference[0]) for state in found.states)
     np.testing.assert_allclose(found.states[0].reference[1:], cells.counts[:160].toarray().mean(axis=0), atol=0.002)
 

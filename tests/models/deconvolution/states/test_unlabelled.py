@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from littoral_models.deconvolution.default import fit
-from littoral_models.deconvolution.inputs import Spots
+from littoral_models.deconvolution.additive.method import fit
+from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.states.naming import name_state
 from littoral_models.deconvolution.states.unlabelled import find_states
 from littoral_models.errors import InputError

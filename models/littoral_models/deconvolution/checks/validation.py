@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from littoral_models.deconvolution.inputs import Spots, State
+from littoral_models.deconvolution.interface import Spots, State
 from littoral_models.deconvolution.layout import correlation
-from littoral_models.deconvolution.panel import Panel
 from littoral_models.deconvolution.sample import SpotSample
 from littoral_models.monitor import Monitor
 from littoral_models.numerics.arrays import Array, indicator
 
-# Spots, states and a seed to proportions, with the unassigned last.
-Refit = Callable[[Spots, Sequence[State], int], Array]
+# Spots and states to proportions, with the unassigned last.
+Refit = Callable[[Spots, Sequence[State]], Array]
 
 MOST_SECTIONS = 12  # fitted alone
 FEWEST_SPOTS = 30  # in a section that is fitted alone, or a region
@@ -26,7 +25,6 @@ LIMITS = {
     "follows_markers": (True, 0.35, 0.15, "its map does not follow its markers"),
     "held_out_markers": (True, 0.25, 0.1, "markers kept out of the fit do not follow its map"),
     "dropped_marker_change": (False, 0.2, 0.5, "its share rests on one marker"),
-    "seed_change": (False, 0.2, 0.5, "its share changes with the seed"),
     "alone_change": (False, 0.4, 0.8, "its share in a section depends on the other sections"),
     "replicate_change": (False, 0.5, 1.0, "sections of one patient disagree on its share"),
     "expected_region_auroc": (True, 0.7, 0.55, "it does not stand out in the region where you expect it"),
@@ -36,9 +34,8 @@ SOUND, DOUBTFUL, UNRELIABLE, ABSENT = "sound", "doubtful", "unreliable", "absent
 
 def agreement(sample: SpotSample, markers: Sequence[Array], proportions: Array) -> Array:
     """The correlation, within sections, of each state's share with these markers' score; NaN where there are none."""
-    scores = Panel(sample, np.unique(np.concatenate(markers)).astype(np.int64), markers).marker_scores
     within = sample.layout.within_sections
-    found = correlation(within(np.nan_to_num(proportions[:, : len(markers)])), within(scores))
+    found = correlation(within(np.nan_to_num(proportions[:, : len(markers)])), within(sample.marker_scores(markers)))
     return np.where([len(own) > 0 for own in markers], found, np.nan)
 
 
@@ -72,7 +69,6 @@ class Refits:
     states: Sequence[State]
     refit: Refit
     baseline: Array  # the proportions that `refit` gives with nothing changed
-    seed: int
     monitor: Monitor
 
     def _means(self, proportions: Array) -> Array:
@@ -86,9 +82,7 @@ class Refits:
         kept = ~np.isin(np.arange(self.sample.width), genes)
         counts = self.sample.counts @ sparse.diags(kept.astype(np.float32))
         spots = replace(self.spots, counts=sparse.csr_matrix(counts), measured=self.sample.measured & kept)
-        return self.refit(
-            spots, [replace(each, markers=each.markers[kept[each.markers]]) for each in self.states], self.seed
-        )
+        return self.refit(spots, [replace(each, markers=each.markers[kept[each.markers]]) for each in self.states])
 
     def _spare(self, choose: Callable[[Array], Array]) -> list[Array]:
         """For each state, the markers chosen from its own by rank of counts, unless some state needs them."""
@@ -127,7 +121,7 @@ class Refits:
         for done, section in enumerate(chosen):
             self.monitor.report("Fitting sections alone", done, len(chosen))
             own = self.spots.only(np.flatnonzero(self.sample.sections == section))
-            alone[section] = np.nanmean(self.refit(own, self.states, self.seed), axis=0)
+            alone[section] = np.nanmean(self.refit(own, self.states), axis=0)
         return np.where(np.isnan(alone), np.nan, joint), alone
 
 
@@ -174,6 +168,8 @@ def verdicts(checks: pd.DataFrame, calls: pd.Series) -> pd.DataFrame:
         worst, reasons = max(grades.values(), default=0), "; ".join(text for text, grade in grades.items() if grade)
         is_absent = calls[state] == "absent"
         rows.append(
-            (ABSENT, "no section shows its markers") if is_absent else ((SOUND, DOUBTFUL, UNRELIABLE)[worst], reasons)
+            (ABSENT, "the counts allow no more than a trace of it")
+            if is_absent
+            else ((SOUND, DOUBTFUL, UNRELIABLE)[worst], reasons)
         )
     return pd.DataFrame(rows, checks.index, ["verdict", "reason"]).join(checks).rename_axis("state").reset_index()

@@ -6,22 +6,24 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from littoral_models.deconvolution.results import ANALYSED, Answers
-from littoral_models.deconvolution.uncertainty import kinship
-from littoral_models.numerics.arrays import Array, indicator
+from littoral_models.deconvolution.interface import ANALYSED, Answers
+from littoral_models.numerics.arrays import Array, indicator, shares_of
 
 PRESENT, ABSENT = 0.9, 0.1  # the chances beyond which a spot is called
 UNMARKED = 0.85  # the most that the chance can be without the state's own markers
 # A section holds a state when this share of its spots is called for it, and their markers stand this far out.
 FEWEST_PRESENT, LEAST_FOLD, LEAST_Z = 0.002, 1.3, 4.0
-TRACE = 0.01
+# A state is absent where it has under the first share, and would have under the second were all equally likely.
+TRACE, MOST_ALLOWED = 0.005, 0.02
 # States that reach this part of each other's markers' levels, on average, are also reported as one.
 GROUP_KINSHIP = 0.3
 
 
 def inseparable_groups(profiles: Array, listed: Array) -> list[Array]:
     """The positions of the states in each group of two or more. One that holds every state would say nothing."""
-    logs = np.log(kinship(profiles, listed)) - 50 * ~listed.any(axis=1)
+    # Each profile's level of each list's markers, over that of the list's own state.
+    levels = np.log(profiles + 1e-12) @ shares_of(listed * profiles**0.25).T
+    logs = levels - levels.diagonal() - 50 * ~listed.any(axis=1)
     distances = squareform(np.maximum(-(logs + logs.T) / 2, 0), checks=False)
     codes = hierarchy.fcluster(hierarchy.linkage(distances, "average"), -np.log(GROUP_KINSHIP), "distance")
     members = (np.flatnonzero(codes == code) for code in dict.fromkeys(codes))
@@ -83,5 +85,6 @@ def section_calls(answers: Answers, sections: Array, count: int, groups: list[Ar
     # The unassigned, and a reference's state with no gene of its own, have no markers to stand out.
     stands_out |= np.nansum(answers.marker_background, axis=0) == 0
     is_present = stands_out & (called >= np.maximum(FEWEST_PRESENT * spots, 2)[:, None])
-    calls = np.select([is_present, (means < TRACE) & (spots > 0)[:, None]], [1, -1], 0)
+    is_excluded = (means < TRACE) & (members @ answers.most @ sums.T < MOST_ALLOWED * spots[:, None])
+    calls = np.select([is_present, is_excluded], [1, -1], 0)
     return SectionCalls(calls, means, called / np.maximum(spots, 1)[:, None], fold, spots)

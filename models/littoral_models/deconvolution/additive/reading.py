@@ -6,19 +6,18 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from littoral_models.deconvolution.inputs import Spots
-from littoral_models.deconvolution.likelihood import Basis, Parameters, SpotLikelihood
-from littoral_models.deconvolution.results import OUTSIDE, statuses
-from littoral_models.deconvolution.uncertainty import fit_quality, linear_estimator
+from littoral_models.deconvolution.additive.likelihood import Basis, Expansion, Parameters
+from littoral_models.deconvolution.additive.settings import DEFAULTS, Settings
+from littoral_models.deconvolution.checks.quality import fit_quality
+from littoral_models.deconvolution.interface import OUTSIDE, Spots, statuses
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array, Arrays, columns_for, gather, runs
-from littoral_models.numerics.device import DeviceArray, namespace, to_device, to_host, torch_device
+from littoral_models.numerics.arrays import Array, Arrays, gather, runs
+from littoral_models.numerics.device import DeviceArray, beside, to_device, to_host, torch_device
 from littoral_models.numerics.parallel import in_threads
 
 # On a CPU a step's arrays should stay in cache; a GPU wants them as large as they come.
-CPU_VALUES, GPU_VALUES = 400_000, 100_000_000
+CPU_VALUES, GPU_VALUES = 200_000, 100_000_000
 CPU_ROWS, GPU_ROWS = 4096, 32_768
-EVEN_COUNTS = 25  # a shallow spot's first estimate is too noisy to set weights, so this many even counts join it
 
 
 def spans(rows: int, width: int) -> Iterator[slice]:
@@ -28,25 +27,25 @@ def spans(rows: int, width: int) -> Iterator[slice]:
 @dataclass(frozen=True)
 class Reader:
     parameters: Parameters
-    genes: Array  # positions of the modelled genes among the spots'
-    typical: Array  # the mean spot's amounts
+    columns: Array  # as the panel's
     markers: Array  # marker lists × (modelled genes and the pooled rest): each gene's weight
     spots: Spots
     monitor: Monitor
+    settings: Settings = DEFAULTS
 
     def to_arrays(self) -> Arrays:
-        return vars(self.parameters) | {"genes": self.genes, "typical": self.typical, "markers": self.markers}
+        return vars(self.parameters) | {"columns": self.columns, "markers": self.markers}
 
     @staticmethod
     def from_arrays(arrays: Arrays, spots: Spots, monitor: Monitor) -> "Reader":
         parameters = Parameters(*(arrays[field.name] for field in fields(Parameters)))
-        return Reader(parameters, arrays["genes"], arrays["typical"], arrays["markers"], spots, monitor)
+        return Reader(parameters, arrays["columns"], arrays["markers"], spots, monitor)
 
     @cached_property
     def bounds(self) -> Array:
         """Where each part starts, and where the last ends. A part is a section, unless sections are interleaved."""
         changes = np.flatnonzero(np.diff(self.spots.sections)) + 1
-        interleaved = len(changes) >= len(self.parameters.capture)
+        interleaved = len(changes) >= len(self.parameters.effects)
         return np.array([0, *([] if interleaved else changes), len(self.spots.sections)])
 
     def read_all(self) -> Arrays:
@@ -62,25 +61,19 @@ class Reader:
     def read(self, part: int) -> Arrays:
         """A row for each of the part's spots. Only "status" means anything for those that are not ANALYSED."""
         first, last = map(int, self.bounds[part : part + 2])
-        kept, columns = self._blank(last - first), columns_for(self.genes, self.spots.counts.shape[1])
-        markers = to_device(self.markers)
-
-        @lru_cache(16)
-        def model_of(section: int) -> tuple[Basis, DeviceArray, DeviceArray]:
-            basis = self.parameters.basis(section)
-            usual = self.typical @ basis.profiles
-            return basis.on_device(), to_device(linear_estimator(basis, self.typical)), to_device(usual)
+        kept, markers, width = self._blank(last - first), to_device(self.markers), self.markers.shape[1]
+        basis_of = lru_cache(16)(lambda section: self.parameters.basis(section).on_device())
 
         def fill(rows: slice) -> int:
             block, sections = self.spots.counts[rows], self.spots.sections[rows]
             order = np.argsort(sections, kind="stable")
             block = block[order] if (np.diff(sections) < 0).any() else block
             for section, start, size in zip(*np.unique(sections[order], True, return_counts=True), strict=True):
-                for span in spans(size, len(self.genes)):
+                for span in spans(size, width):
                     chosen = slice(start + span.start, start + span.stop)
-                    counts = gather(block, columns, len(self.genes) + 1, chosen)
-                    found = {"status": statuses(counts)} | _read(to_device(counts), markers, *model_of(section))
-                    for name, values in found.items():
+                    counts = gather(block, self.columns, width + 1, chosen)
+                    found = self._read(to_device(counts[:, :-1].copy()), markers, basis_of(section))
+                    for name, values in (found | {"status": statuses(counts)}).items():
                         kept[name][order[chosen] + rows.start - first] = to_host(values)
             return int(rows.stop)
 
@@ -91,28 +84,22 @@ class Reader:
         return kept
 
     def _blank(self, rows: int) -> Arrays:
-        states = len(self.typical)
+        states = len(self.parameters.profiles)
         widths = {"amounts": states, "precision": states * (states + 1) // 2, "shift": states, "quality": 2}
-        widths["depth"] = 1
         widths |= {"scores": len(self.parameters.factors), "marker_counts": len(self.markers)}
         blank: Arrays = {name: np.empty((rows, width), np.float32) for name, width in widths.items()}
         return blank | {"status": np.empty(rows, np.int8)}
 
-
-def _read(
-    counts: DeviceArray, markers: DeviceArray, basis: Basis, estimator: DeviceArray, usual: DeviceArray
-) -> dict[str, DeviceArray]:
-    states, depth = len(estimator), counts.sum(axis=1, keepdims=True)
-    amounts = namespace(counts).maximum(counts @ estimator.T, (0.01 * depth + 1e-3) / states)
-    steadied = amounts + (amounts.mean(axis=1, keepdims=True) - amounts) * (EVEN_COUNTS / (EVEN_COUNTS + depth))
-    equations = basis.normal_equations(counts, steadied, basis.weights(steadied))
-    evidence = SpotLikelihood.of(equations, states)
-    return {
-        "amounts": amounts,
-        "depth": depth,
-        "precision": evidence.precision.T,
-        "shift": evidence.shift.T,
-        "scores": (equations[states:-1, -1] - (equations[states:-1, :states] * amounts.T).sum(axis=1)).T,
-        "quality": fit_quality(counts[:, :-1], amounts @ basis.profiles[:, :-1], usual[:-1]),
-        "marker_counts": counts @ markers.T,
-    }
+    def _read(self, counts: DeviceArray, markers: DeviceArray, basis: Basis) -> dict[str, DeviceArray]:
+        scores = beside(np.zeros((len(counts), len(basis.factors)), np.float32), counts)
+        expansion = Expansion(basis, counts, basis.first_amounts(counts, self.settings), scores, self.settings)
+        expansion = expansion.improved()
+        evidence, amounts = expansion.evidence, expansion.centre.T
+        return {
+            "amounts": amounts,
+            "precision": evidence.precision.T,
+            "shift": evidence.shift.T,
+            "scores": expansion.scores(amounts.T).T,
+            "quality": fit_quality(counts[:, :-1], expansion.mixture[:, :-1], basis.shares @ basis.profiles[:, :-1]),
+            "marker_counts": counts @ markers.T,
+        }

@@ -1,0 +1,1 @@
+"""Calls, intervals and validation. They read a fit, and never steer it."""
