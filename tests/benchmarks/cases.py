@@ -64,11 +64,7 @@ def read_case(folder):
 
 
 def load_case(name, data=DATA):
-    return (
-        read_case(data / "deconvolution" / name)
-        if name in SHARED
-        else (DEVELOPMENT | HELD_OUT | HARD | BINNED)[name](data)
-    )
+    return read_case(data / "deconvolution" / name) if name in SHARED else (DEVELOPMENT | HELD_OUT | HARD)[name](data)
 
 
 def read_cells(data, file, column, fewest=20):
@@ -151,44 +147,6 @@ def binned(file, column, side, for_markers, data, *, fewest=20):
     return Case(counts, reference.genes, squares[:, 1:] * float(side), squares[:, 0], markers, truth)
 
 
-def with_reference(name, data=DATA):
-    """A public case's kind of tissue, and labelled cells that are in none of its spots.
-
-    The binned cases are used as they are, with their third section. The mixed ones do not say which cells they hold,
-    so they are mixed again from half of their source.
-    """
-    if name in MIXED_SOURCES:
-        source = read_cells(data, *MIXED_SOURCES[name])[0]
-        others, for_spots = source.split(np.random.default_rng(30))
-        spots = simulate_spots(for_spots, SpotDesign(spots=1600), 30)
-        cells = ad.AnnData(others.counts, var=pd.DataFrame(index=list(others.genes)))
-        cells.obs["cell_type"] = np.array(others.states)[others.codes]
-        return Case(spots.counts[:], spots.genes, spots.positions, spots.sections, {}, spots.truth), cells
-    case, cells = load_case(name, data), ad.read_h5ad(data / BINNED_SOURCES[name])
-    used = ad.read_h5ad(data / "deconvolution" / name / "spots.h5ad").obs["section"]
-    cells.obs["cell_type"] = cells.obs["cell_type"].astype(str).replace(STARMAP_STATES)
-    return case, cells[~cells.obs["section"].isin(used) & cells.obs["cell_type"].isin(case.truth.columns)].copy()
-
-
-def binned_lineages(file, column, side, lineage_of, data=DATA):
-    """Real cells summed in squares, with the built-in tumour markers. The truth names one state for each lineage."""
-    cells = ad.read_h5ad(data / file)
-    squares, codes = np.unique(np.floor(cells.obsm["spatial"] / side).astype(int), axis=0, return_inverse=True)
-    numbers = pd.crosstab(codes.ravel(), cells.obs[column].astype(str).map(lineage_of).to_numpy())
-    counts = (indicator(codes.ravel(), len(squares)) @ sparse.csr_matrix(cells.X, dtype=np.float32))[numbers.index]
-    markers = {state: list(genes.dropna()) for state, genes in pd.read_csv(BUILT_IN).items()}
-    markers = {state: genes for state, genes in markers.items() if cells.var_names.isin(genes).any()}
-    truth, places = numbers.div(numbers.sum(axis=1), axis=0), squares[numbers.index] * float(side)
-    return Case(counts, tuple(cells.var_names), places, np.zeros(len(truth), int), markers, truth)
-
-
-def lung_lineage(name):
-    if name.startswith(("T ", "Treg", "NK")):
-        return "T-cells"
-    others = {"B-cell": "B-cells", "plasmablast": "B-cells", "endothelial": "Endothelial", "fibroblast": "CAFs"}
-    return "Cancer Epithelial" if name.startswith(("epithelial", "tumor")) else others.get(name, "Myeloid")
-
-
 def every_third(cells):
     return np.arange(cells.n_obs) % 3 == 0
 
@@ -203,13 +161,6 @@ LUNG = ("lung_cosmx", "cell_type")
 PANCREAS = ("pancreatic_tumour", "cell_type")
 BRAIN = ("hypothalamus_merfish", "cell_type")
 FINE_BRAIN = ("hypothalamus_merfish", "cell_type_fine")
-MIXED_SOURCES = {"blood_7_states": ("blood_sorted", "sorted_population"), "breast_8_states": BREAST}
-BINNED_SOURCES = {
-    "hypothalamus_merfish": "single_cells/hypothalamus_merfish.h5ad",
-    "cortex_starmap": "zones/prefrontal_starmap.h5ad",
-}
-STARMAP_STATES = dict.fromkeys(["Lhx6", "NPY", "Reln", "SST", "VIP"], "Inhibitory")
-STARMAP_STATES |= {f"{layer}-{part}": layer for layer in ("eL5", "eL6") for part in (1, 2, 3)} | {"L5-1": "eL5"}
 BINS = {"spots": 10_000, "cells_per_spot": 1.5, "patch_size": 10}
 COHORT = {"spots": 500, "sections": 4, "batch_effect": 0.4, "composition_shift": 0.8, "patch_size": 4}
 
@@ -274,14 +225,4 @@ HARD = {
     "hard_blood": partial(hard, *BLOOD, 24, abundance={"T cell": 6, "CD34+": 0.3}, size_spread=0.3),
     "hard_blood_no_b_listed": partial(hard, *BLOOD, 25, abundance={"T cell": 2, "B cell": 2}, unlisted=["B cell"]),
     "hard_lung": partial(hard, *LUNG, 26, fewest=90, depth=2500, abundance={"tumor 5": 6, "mast": 0}, tumour="tumor 5"),
-}
-BINNED = {
-    "xenium_squares": partial(
-        binned_lineages,
-        "real/breast_xenium/cells.h5ad",
-        "cell_type_major",
-        80,
-        lambda name: None if name == "Unassigned" else name,
-    ),
-    "cosmx_squares": partial(binned_lineages, "single_cells/lung_cosmx.h5ad", "cell_type", 220, lung_lineage),
 }

@@ -15,6 +15,7 @@ from tests.benchmarks.cases import (
     BLOOD,
     BREAST,
     DEVELOPMENT,
+    HARD,
     HELD_OUT,
     LIKE_TISSUE,
     SHARED,
@@ -112,7 +113,7 @@ def trust(entries):
 
 
 def further_cases():
-    for group, names in (("development", DEVELOPMENT), ("held-out", HELD_OUT)):
+    for group, names in (("development", DEVELOPMENT), ("held-out", HELD_OUT), ("hard", HARD)):
         ratios, covered = [], []
         for name in names:
             case = load_case(name)

@@ -1,127 +1,68 @@
-"""What each of the default method's settings is worth: the scores with it switched off or changed."""
+"""What each part of the spot model is worth on the panel, and how much its settings owe to having been chosen there."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
-import anndata as ad
 import numpy as np
 import pandas as pd
-from littoral_models.deconvolution.settings import DEFAULTS
 
-from littoral.readers import read_dataset
-from littoral_models.deconvolution.additive.method import fit
-from littoral_models.deconvolution.interface import UNASSIGNED, Spots, State
-from littoral_models.deconvolution.states.reference import reference_states
-from littoral_models.numerics.metrics import score_proportions
-from littoral_models.simulation.reference import sample_reference
-from tests.benchmarks.cases import BUILT_IN, SHARED, load_case, with_reference
-from tests.benchmarks.harness import figure, real_scorer
-from tests.benchmarks.spots import PEERS, geometric_mean, inputs_of
-from tests.benchmarks.spots_real import BREAST_CELLS, HER2ST, SEQFISH, VISIUM
+from littoral_models.deconvolution.additive.settings import DEFAULTS
+from tests.benchmarks.harness import figure
+from tests.benchmarks.panel_cases import HER2ST, TUMOUR, by_pathologist, panel_scorer, panel_trial, trial_of
 
-CHANGES = {
-    "variable_genes": 0,
-    "following_genes": 0,
-    "reference_values": 0,
-    "atlas": False,
-    "platform_spread": 0.1,
-    "held_spread": 3.0,
-    "free_spread": 0.2,
-    "off_marker": 1.0,
-    "lineage_off_marker": 1.0,
-    "atlas_beside_reference": 0.0,
-    "patient_spread": 0.0,
-    "rough_spots": 5000.0,
-    "smooth_spots": 100.0,
-    "rough_reference_spots": 2000.0,
-    "smooth_reference_spots": 50.0,
-    "anchoring": 0.0,
-    "variable_level": 1.0,
-    "variable_level_weight": 0.0,
-    "section_level_weight": 0.0,
-    "size_spread": 0.01,
-    "cells_per_spot": (10.0,),
-    "factors": 0,
-    "neighbour_instrument": 0.0,
-    "most_ambient": 0.0,
-    "most_bleeding": 0.0,
-    "most_secreted": 0.0,
-    "probe_quantile": 0.0,
-    "audit": False,
-    "least_coverage": 0.0,
-    "free_leeway": 1.0,
-    "rough_tolerance": 1e-6,
-    "smooth_tolerance": 0.004,
-    "most_rounds": 1,
+WITHOUT = {
+    "the atlas": {"atlas": 0.0},
+    "its contrasts in other genes": {"atlas_contrast": 0.0},
+    "genes beyond the markers": {"following_genes": 0},
+    "factors": {"factors": 0},
+    "dispersion by gene, and spread by state": {"prior_weight": 1e9},
+    "freedom of the profiles": {"reference_spread": 0.01, "marker_spread": 0.06},
+    "RNA per cell": {"size_spread": 0.01},
+    "whole cells": {"cells": 80.0, "cell_variance": 3.0},
+    "neighbours": {"section_cells": 1e6},
+    "ambient RNA and bleeding": {"most_ambient": 0.0, "most_bleeding": 0.0},
+    "an estimated probe background": {"probe_quantile": 0.0},
+    "the prior on a section's shares": {"hold": 0.0},
+    "a tumour's less sure level": {"tumour_give": 0.0},
+    "depth as a sign of tumour": {"tumour_depth": 0.0},
+    "the unassigned": {"coverage": 0.0, "lack": 1.0},
+}
+# The settings that moved the panel's mean most, each with the other values that were tried.
+TRIED = {
+    "factor_spread": (0.15, 0.3),
+    "even_share": (0.02, 0.08),
+    "reference_spread": (0.15, 0.5),
+    "reference_level": (0.2, 0.5),
+    "reference_genes": (20, 100),
+    "size_spread": (0.3, 1.2),
+    "most_cells": (20.0, 40.0),
+    "tail": (0.01, 0.03),
 }
 
 
-def spots_of(data):
-    sections = pd.factorize(data.obs["section"])[0] if "section" in data.obs else np.zeros(data.n_obs, int)
-    return Spots(data.X.astype(np.float32), np.array(data.var_names), sections, np.asarray(data.obsm["spatial"]))
+def scores(trials, **changes):
+    scorer, settings = panel_scorer(), replace(DEFAULTS, **changes)
+    found = {name: scorer.score(run, trial.proportions(settings)) for name, (run, trial) in trials.items()}
+    return pd.DataFrame(found).T
 
 
-def listed(spots, file=BUILT_IN):
-    return [State(name, np.flatnonzero(np.isin(spots.genes, own.dropna()))) for name, own in pd.read_csv(file).items()]
-
-
-def referenced(spots, cells):
-    shared = np.flatnonzero(cells.var_names.isin(spots.genes))
-    reference = sample_reference(cells.X, cells.obs["cell_type"], np.array(cells.var_names), shared)[0]
-    return reference_states(reference, spots.genes, pd.Index(spots.genes).get_indexer(reference.genes)).states
-
-
-def trials():
-    """For each name: the spots, the states, and a function from their proportions to figures."""
-    scorer, data = real_scorer(), read_dataset(HER2ST)
-    tumours = ad.AnnData(data.counts[:], data.rows, data.genes, obsm={"spatial": data.positions})
-    her2st, section = replace(spots_of(tumours), measured=data.measured), ad.read_h5ad(VISIUM / "spots.h5ad")
-    visium, truth = spots_of(section), pd.read_csv(VISIUM / "truth.csv", index_col=0)
-    pooled = ad.read_h5ad(SEQFISH / "spots.h5ad")
-
-    def by_xenium(found):
-        return [scorer.score_shares(truth, found.set_axis(section.obs_names))["jsd"]]
-
-    def by_pathologist(found):
-        return [*scorer.score_her2st(tumours, found.set_axis(tumours.obs_names)).values(), found[UNASSIGNED].mean()]
-
-    def by(truth):
-        return lambda found: [score_proportions(truth, found).jsd]
-
-    def by_lineage(truth):
-        return lambda found: [scorer.score_shares(truth.reset_index(drop=True), found)["jsd"]]
-
-    known = pd.read_csv(SEQFISH / "truth.csv", index_col=0)
-    all_trials = {
-        "Visium": (visium, listed(visium), by_xenium),
-        "Visium, reference": (visium, referenced(visium, ad.read_h5ad(BREAST_CELLS)), by_xenium),
-        "seqFISH": (
-            spots_of(pooled),
-            referenced(spots_of(pooled), ad.read_h5ad(SEQFISH / "reference.h5ad")),
-            by(known),
-        ),
-        "her2st": (her2st, listed(her2st), by_pathologist),
-        "her2st, another list": (
-            her2st,
-            listed(her2st, VISIUM.parents[1] / "deconvolution/breast_8_states/markers.csv"),
-            lambda found: [found[UNASSIGNED].mean()],
-        ),
-    }
-    for name in ("cosmx_squares", "hard_breast", "hard_breast_no_tumour_listed", "blood_bins", *SHARED):
-        case = load_case(name)
-        all_trials[name] = (*inputs_of(case), (by_lineage if name.endswith("squares") else by)(case.truth))
-    case, cells = with_reference("breast_8_states")
-    spots = Spots(case.counts, np.array(case.genes), case.sections, case.positions)
-    return all_trials | {"breast, reference": (spots, referenced(spots, cells), by(case.truth))}
+def left_out(trials):
+    """Each case's scores, with every tried setting at the value that the other cases prefer."""
+    options = {(name, value): {name: value} for name, values in TRIED.items() for value in values}
+    ratios = {key: panel_scorer().summary(scores(trials, **each))[0].to_best for key, each in options.items()}
+    gains = np.log(pd.DataFrame(ratios).div(panel_scorer().summary(scores(trials))[0].to_best, axis=0))
+    parts = []
+    for case in dict.fromkeys(run["case"] for run, _ in trials.values()):
+        own = {name: each for name, each in trials.items() if each[0]["case"] == case}
+        others = gains.drop(index=list(own)).mean()
+        parts.append(scores(own, **{name: others[name].idxmin() for name in TRIED if others[name].min() < 0}))
+    return pd.concat(parts)
 
 
 def main():
-    assert list(CHANGES) == [field.name for field in fields(DEFAULTS)]
-    cases = trials()
-    figure("Columns", "; ".join([*(name for name in cases if name not in SHARED), "six cases over Starfysh"]))
-    for label, change in [("defaults", {}), *((f"{name} = {value}", {name: value}) for name, value in CHANGES.items())]:
-        scores = {}
-        for name, (spots, states, judge) in cases.items():
-            found = fit(spots, states, settings=replace(DEFAULTS, **change)).answers.proportions
-            scores[name] = judge(pd.DataFrame(found, columns=[*(state.name for state in states), UNASSIGNED]))
-        ratio = geometric_mean([scores.pop(name)[0] / PEERS[name][0] for name in SHARED])
-        figure(label, "; ".join(" ".join(f"{value:.3f}" for value in each) for each in [*scores.values(), [ratio]]))
+    trials = {name: (run, panel_trial(run)) for name, run in panel_scorer().runs().items()}
+    her2st = trial_of(HER2ST, TUMOUR)
+    for part, changes in ({"nothing": {}} | WITHOUT).items():
+        guards = by_pathologist(her2st, her2st.proportions(replace(DEFAULTS, **changes)))
+        to_best = panel_scorer().summary(scores(trials, **changes))[1]["to_best"]
+        figure(f"Without {part}: to_best; her2st", f"{to_best}; {np.round(list(guards.values()), 2)}")
+    figure("With settings chosen leaving each case out", panel_scorer().summary(left_out(trials))[1])

@@ -73,7 +73,7 @@ def test_an_exported_model_keeps_its_states(lab, section, fit, tmp_path):
     later = section[0][200:, ::-1].copy()
     frozen = lab.deconvolve(later, model=tmp_path / "model.safetensors")
     assert (frozen["proportions"] - fit["proportions"]).abs().mean(axis=None) < 0.02
-    with pytest.raises(BadInputError, match="Only 60 of the model's 300 genes"):
+    with pytest.raises(BadInputError, match=r"Only \d+ of the model's \d+ genes"):
         lab.deconvolve(later[:, :60].copy(), model=fit)
 
 

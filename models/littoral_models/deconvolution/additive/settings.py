@@ -46,10 +46,10 @@ class Settings:
     lacking_spread: float = 0.06  # of another state's marker, where the atlas knows that this class lacks it
     atlas_contrast: float = 0.5  # the atlas's weight in genes that are not markers
     capture_spread: float = 0.6  # between sections
-    tumour_spread: float = 0.3
+    tumour_spread: float = 0.6
     # RNA per cell.
-    size_spread: float = 0.6
-    level_spread: float = 0.25  # of a list's level about the known one; twice this about its peak in the tissue
+    size_spread: float = 0.5
+    level_spread: float = 0.15  # of a list's level about the known one; twice this about its peak in the tissue
     reference_level: float = 1.0  # that of a reference's, for each unit of the genes' platform spread
     depth_spots: float = 30.0  # depth varies smoothly, so a tissue's spots are worth about this many
     # The prior on cells.
@@ -60,7 +60,7 @@ class Settings:
     crowding: float = 0.3  # numbers of cells go with this power of a spot's RNA
     section_cells: float = 2.0  # neighbours' shares are drawn to the section's by this many cells
     hold: float = 1.0  # how far the prior keeps to the shares that known levels give
-    tumour_depth: float = 1.0  # the odds of tumour go with this power of a spot's RNA
+    tumour_depth: float = 0.75  # the odds of tumour go with this power of a spot's RNA
     # Background.
     ambient: float = 0.05  # at the start
     most_ambient: float = 0.6

@@ -20,11 +20,12 @@ Refit = Callable[[Spots, Sequence[State]], Array]
 MOST_SECTIONS = 12  # fitted alone
 FEWEST_SPOTS = 30  # in a section that is fitted alone, or a region
 SMALL_SHARE = 0.03  # added to a state's share before a change is measured against it
-# For each check: whether high is good, where doubt starts, where it fails, and what failing means.
+# For each check: whether high is good, where doubt starts, where it fails, and what failing means. The first
+# three were set where the true error rises on the benchmarks' panel.
 LIMITS = {
-    "follows_markers": (True, 0.35, 0.15, "its map does not follow its markers"),
-    "held_out_markers": (True, 0.25, 0.1, "markers kept out of the fit do not follow its map"),
-    "dropped_marker_change": (False, 0.2, 0.5, "its share rests on one marker"),
+    "follows_markers": (True, 0.5, 0.15, "its map does not follow its markers"),
+    "held_out_markers": (True, 0.35, 0.1, "markers kept out of the fit do not follow its map"),
+    "dropped_marker_change": (False, 0.1, 0.3, "its share rests on one marker"),
     "alone_change": (False, 0.4, 0.8, "its share in a section depends on the other sections"),
     "replicate_change": (False, 0.5, 1.0, "sections of one patient disagree on its share"),
     "expected_region_auroc": (True, 0.7, 0.55, "it does not stand out in the region where you expect it"),
