@@ -108,7 +108,7 @@ def _plain(field: FieldSpec, value: Any) -> Any:
 
 
 def _typed(field: FieldSpec, value: Any) -> Any:
-    values = value if field.repeated else [value]
+    values = value if field.repeated and not isinstance(value, str) else [value]  # an option may have become repeated
     if field.type == "reference":
         values = [{"id": each} for each in values]
     if field.type == "choice":

@@ -6,7 +6,6 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -48,6 +47,9 @@ class Requests:
                 require_unedited(job, given, is_markers=field.reads != "data")
             if given is not None and field.reads in MARKER_KINDS and not sources.stored_id(given):
                 given = sources.store(self._transfers, field.reads, given, genes=self._genes(job, request)).id
+            if given is not None and field.name == "reference" and not sources.stored_id(given):
+                data = getattr(request, job.source_field.name).id if job.source_field else ""
+                given = sources.store_reference(self._transfers, given, data).id
             if given is None and field.reads in KEPT_TABLES and not field.repeated:
                 given = self._kept_table(field.reads)
                 if given is None and field.required:
@@ -85,8 +87,7 @@ class Requests:
 
     def _value(self, field: FieldSpec, given: Any) -> Any:
         if field.type == "reference":
-            store = sources.store_reference if field.name == "reference" else partial(sources.store, reads=field.reads)
-            return Reference(id=sources.stored_id(given) or store(self._transfers, source=given).id)
+            return Reference(id=sources.stored_id(given) or sources.store(self._transfers, field.reads, given).id)
         converters: dict[str, Any] = {
             "choice": lambda name: field.choices.index(name) + 1,
             "mapping": lambda pairs: {str(key): str(value) for key, value in pairs.items()},

@@ -12,6 +12,7 @@ from littoral.transport.connection import OPERATIONS
 from littoral.transport.status import from_status
 from littoral.transport.transfer import Transfers
 from littoral.v1.catalog_pb2 import Artifact, JobProgress
+from littoral.v1.jobs import JOBS
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 1.0
 
@@ -86,4 +87,15 @@ class Job:
             raise from_status(self._operation.error)
         artifact = Artifact.FromString(self._operation.response.value)
         self._transfers.remember(artifact)
-        return Result(self._transfers, artifact)
+        return result_of(self._transfers, artifact)
+
+
+def result_of(transfers: Transfers, artifact: Artifact) -> Result:
+    """A result can run a job of its own, on inputs that are already stored."""
+
+    def run(name: str, **parameters: object) -> Result:
+        job = JOBS[name]
+        operation = transfers.connection.call(job.service, job.request(parameters), messages.Operation)
+        return Job(transfers, operation).wait()
+
+    return Result(transfers, artifact, run)

@@ -12,7 +12,7 @@ from google.longrunning import operations_pb2
 from littoral import inputs, sources
 from littoral.contracts import CHECK_ONLY_HEADER, DEFAULT_PROJECT, FOR_REPORT_HEADER
 from littoral.errors import explained
-from littoral.job import Job
+from littoral.job import Job, result_of
 from littoral.project import Project
 from littoral.readers import ReadOptions
 from littoral.result import Result, input_notes
@@ -103,17 +103,17 @@ class Lab(Calls[Result]):
         `options` are the fields of `littoral.readers.ReadOptions`. Content that is already stored is not sent again,
         and a damaged copy is repaired. An --out folder or an export comes with its results, edited or not.
         """
-        return Result(self._transfers, sources.store(self._transfers, "data", source, ReadOptions(**options)))
+        return result_of(self._transfers, sources.store(self._transfers, "data", source, ReadOptions(**options)))
 
     def import_model(self, path: str | Path) -> Result:
         """Store a file from `Result.export_model`. It is checked, and never executed."""
-        return Result(self._transfers, sources.upload(self._transfers, "model", path))
+        return result_of(self._transfers, sources.upload(self._transfers, "model", path))
 
     def get(self, located: Located) -> Result:
         """Data or a result, by its id, its --out folder or its export. Those are stored if they are not yet."""
         known = sources.stored_id(located)
         found = None if known else sources.result_in(self._transfers, located)
-        return Result(self._transfers, found or self._transfers.describe(known or str(located)))
+        return result_of(self._transfers, found or self._transfers.describe(known or str(located)))
 
     def list(self, *, unusable: bool = False) -> Sequence[Result]:
         """The project's data and results, oldest first. `unusable` adds unfinished uploads and damaged records."""
@@ -123,7 +123,7 @@ class Lab(Calls[Result]):
             found += [*page.artifacts]
             if not page.next_page_token:
                 found.sort(key=lambda artifact: artifact.create_time.ToNanoseconds())
-                return [Result(self._transfers, artifact) for artifact in found]
+                return [result_of(self._transfers, artifact) for artifact in found]
             request.page_token = page.next_page_token
 
     def delete(self, located: DataInput, *, with_results: bool = False) -> Sequence[str]:

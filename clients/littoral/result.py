@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,10 @@ from littoral import exports
 from littoral.contracts import JobSpec
 from littoral.errors import NotFoundError, explained
 from littoral.exports.ownership import published
+from littoral.store.frozen_types import gives_types, is_outdated
 from littoral.store.lineage import parameters_of
 from littoral.store.stored import Stored
-from littoral.store.view import View
+from littoral.store.view import Step, View
 from littoral.transport.transfer import Transfers
 from littoral.v1.catalog_pb2 import Artifact
 from littoral.v1.jobs import JOBS
@@ -43,10 +44,10 @@ def input_notes(transfers: Transfers, job: JobSpec, parameters: dict[str, Any]) 
 class Result:
     """`columns`, `matrices` and `tables` hold what this step added; `result[name]` also looks in its sources."""
 
-    def __init__(self, transfers: Transfers, artifact: Artifact) -> None:
+    def __init__(self, transfers: Transfers, artifact: Artifact, run: Callable[..., Result]) -> None:
         self.id, self.kind = artifact.id, artifact.kind
         self._transfers = transfers
-        self._artifact = artifact
+        self._artifact, self._run = artifact, run
 
     def __repr__(self) -> str:
         size = f", {self._artifact.rows:,} rows × {self._artifact.genes:,} genes" if self._artifact.rows else ""
@@ -149,11 +150,20 @@ class Result:
         """
         exports.export(self.view, path, format, self._transfers.inputs_of(self.id), label)
 
-    def export_model(self, path: str | Path) -> None:
-        """Write the newest frozen model in the chain as one safetensors file."""
-        stored = self._stored if self._stored.has_model else self.view.model_step().stored
+    def export_model(self, path: str | Path, *, label: str | None = None) -> None:
+        """Write the newest frozen model in the chain as one safetensors file.
+
+        Cell types that were divided or corrected are learned again first. `label` names another column to learn.
+        """
         with published(path, "model", self._transfers.inputs_of(self.id)) as draft:
-            draft.write_bytes(stored.model_file())
+            draft.write_bytes(self._model_file(label))
+
+    def _model_file(self, label: str | None = None, step: Step | None = None) -> bytes:
+        if label:
+            return self._run("annotate", source=self.id, label=label, spillover=False)._stored.model_file()
+        if gives_types(step := step or self.view.model_step()) and is_outdated(self.view):
+            return self._run("annotate", source=self.id, model=self.id, spillover=False)._stored.model_file()
+        return step.stored.model_file()
 
     def plot(self, name: str | Sequence[str] | None = None, *, files: Any = None, **options: Any) -> Figure:
         """A matplotlib figure of a chart, or of any genes, states, columns or labels; by default, the first chart.

@@ -74,13 +74,15 @@ def store(
         return artifact or upload(transfers, reads, source, options, genes)
 
 
-def store_reference(transfers: Transfers, source: Any) -> Artifact:
-    """Labelled cells, whose positions are never used, or a table of mean profiles."""
+def store_reference(transfers: Transfers, source: Any, data: str = "") -> Artifact:
+    """Labelled cells, or a table of mean profiles. `data` is the id of what it is a reference for."""
     try:
         return store(transfers, "data", source)
     except BadInputError as error:
         if error.reason == "STACKED_SECTIONS":
             return store(transfers, "data", source, ReadOptions(section_column="none"))
+        if error.reason == "NO_COUNTS" and data and transfers.view(data).dataset.values == "intensities":
+            return store(transfers, "data", source, ReadOptions(values="intensities"))
         path = path_of(source)
         if not _may_be_profiles(path or source, error):
             if " --" not in error.message:

@@ -4,12 +4,14 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
+import littoral
 from littoral_models.cells.annotation import Cells, annotate_from_reference
 from littoral_models.cells.calls import UNKNOWN
 from littoral_models.cells.reference import prepare_reference
 from littoral_models.genes.expression import row_totals
 from tests.benchmarks.cells_cases import (
     as_anndata,
+    chosen_panels,
     logistic_regression,
     macro_f1,
     peer_calls,
@@ -35,7 +37,7 @@ def call_types(case, **options):
     cells = Cells(case.tissue, case.genes.tolist(), np.flatnonzero(row_totals(case.tissue)), genes)
     reference = prepare_reference(case.reference, pd.Series(case.labels), genes, genes, seed=0)
     found = annotate_from_reference(cells, reference, **options)
-    return np.array(found.types)[found.calls.best]
+    return found.labels
 
 
 def confident(name, calls, is_right):
@@ -94,10 +96,40 @@ def left_out_types():
     figure("Other cells called unknown, at most", float(max(others for _, others in trials.values())), "≤ 0.05")
 
 
+def curated():
+    """A frozen model of Xenium's sub-clusters, and a reference of mean profiles."""
+    with scratch() as home, littoral.connect(home=home) as lab:
+        typed = lab.annotate(XENIUM, markers="tumour_microenvironment")
+        figure("Xenium from markers: pericytes", int(typed["cell_type"].str.startswith("Pericytes").sum()))
+        common = typed["cell_type"].value_counts().index[:4]
+        frozen = lab.annotate(finer := lab.subcluster(typed, list(common)), model=finer, spillover=False).facts
+        text = "{cell_types} labels: {labels_given_back:.3f}; {unseen_labels_right:.3f}".format(**frozen)
+        figure("Xenium's sub-clusters frozen: given back; of cells not yet seen", text, "0.95")
+        known = ad.read_h5ad(BREAST_CELLS)
+        profiles = known.to_df().groupby(known.obs["cell_type"], observed=True).mean().T * 1000
+        called = lab.annotate(XENIUM, reference=profiles, spillover=False)["cell_type"].astype(object)
+        truth = ad.read_h5ad(XENIUM).obs["cell_type_major"]
+        figure("Xenium with breast_tnbc's mean profiles", real_scorer().score_types(truth, called)["macro_f1"])
+
+
+def published():
+    cells = ad.read_h5ad(DATA / "zones/prefrontal_starmap.h5ad")
+    known, other = (cells[cells.obs["section"] == name].copy() for name in ("BZ9", "BZ5"))
+    truth = other.obs.pop("cell_type").to_numpy(str)
+    with scratch() as home, littoral.connect(home=home) as lab:
+        calls = (lab.annotate(other, reference=known, preset="published", seed=seed)["cell_type"] for seed in range(3))
+        scores = [round(macro_f1(truth, called.to_numpy(str)), 3) for called in calls]
+    figure("The published preset: STARmap's BZ5 from BZ9, three seeds", scores, "SPARROW's code, 0.57")
+
+
 def main():
     xenium()
     for case in (*transfer_cases(DATA), *small_panels(DATA)):
         accuracy(case)
+    for case in chosen_panels(DATA):
+        figure(
+            case.name, macro_f1(case.truth, call_types(case)), f"logistic regression {logistic_regression(case):.3f}"
+        )
     left_out_types()
-    case = next(transfer_cases(DATA))
-    figure(f"The published preset: {case.name}", macro_f1(case.truth, call_types(case, published=True)))
+    curated()
+    published()

@@ -62,6 +62,21 @@ def small_panels(data: Path, draws=3) -> Iterator[Case]:
         )
 
 
+def chosen_panels(data: Path) -> Iterator[Case]:
+    """Five tissues on 30 genes: each type's leading ones in the reference, or a random draw."""
+    cases = [case for case in transfer_cases(data) if "third" not in case.name]
+    cells = ad.read_h5ad(data / "real/breast_xenium/cells.h5ad")
+    third = np.arange(len(cells)) % 3
+    for case in (*cases, split("Xenium, its own cells", cells[third < 2], "cell_type_major", third[third < 2] == 1)):
+        means = pd.DataFrame(np.log1p(case.reference.toarray())).groupby(case.labels).mean()
+        ranks = (means - means.mean()).rank(axis=1, ascending=False, method="first").min().to_numpy()
+        drawn = np.random.default_rng(5).choice(len(case.genes), 30, replace=False)
+        for kind, panel in (("chosen", ranks.argsort(kind="stable")[:30]), ("random", drawn)):
+            kept = np.ravel(case.tissue[:, panel].sum(axis=1)) >= 5
+            tissue, name = case.tissue[kept][:, panel], f"{case.name}, 30 {kind} genes"
+            yield Case(name, case.reference[:, panel], case.labels, tissue, case.truth[kept], case.genes[panel])
+
+
 def split(name, cells, label, held_out):
     counts, labels = sparse.csr_matrix(cells.X, dtype=np.float32), cells.obs[label].to_numpy(str)
     return Case(

@@ -100,7 +100,7 @@ def test_intensities_are_clustered_and_never_meet_the_count_model(lab, shared_da
     codex = lab.upload(shared_data / "vendor/codex_spacec")
     found = lab.annotate(codex)
     assert found.facts["cell_types"] > 2
-    assert "cell_type_attribution" not in found.tables
+    assert "foreign_share" not in found.columns
     with pytest.raises(BadInputError, match="intensities"):
         lab.annotate(codex, reference=reference, label="truth")
 

@@ -10,6 +10,7 @@ import pytest
 from tests.conftest import ROOT
 
 COHORT, CELLS = "tutorial-tumour-cohort.md", "tutorial-single-cells.md"
+LYMPHOID = "tutorial-lymphoid-tissue.md"
 
 
 @pytest.fixture
@@ -73,3 +74,33 @@ def test_single_cells_on_the_xenium_section(run, shared_data, tmp_path):
     assert distances["CD8 T"] < 0.8 * distances["CD4 T"]
     for theirs, ours in {"DCIS_2": "Tumour", "Myoepi_ACTA2+": "Myoepithelium", "CD8+_T_Cells": "CD8 T"}.items():
         assert (study["named"]["cell_type"][published == theirs] == ours).mean() > 0.6
+
+
+def check_lymphoid(study):
+    in_follicles = study["by_zone"].query("region == 'Follicle' and partner == 'B cell'")["log2_enrichment"].item()
+    assert study["of_b_cells"]["log2_enrichment"].item() > max(1, 2 * in_follicles)
+    assert study["plain"] > 0.5 and study["allowed"] < study["plain"] / 2
+    assert (study["second"]["zone"] == "Red pulp").mean() > 0.6
+    inflamed, other = ((study[name]["cell_type"] == "Germinal centre B").mean() for name in ("inflamed", "other"))
+    assert inflamed > 1.5 * other
+
+
+def test_lymphoid_tissue_on_stand_ins(run):
+    run(LYMPHOID, "python simulated")
+    check_lymphoid(run(LYMPHOID))
+
+
+def test_lymphoid_tissue_on_spleens_and_tonsils(run, shared_data, tmp_path):
+    published = {}
+    for name in ("spleen_codex.h5ad", "tonsil_codex.h5ad"):
+        cells = ad.read_h5ad(shared_data / "tissues" / name)
+        published[name], cells.obs = cells.obs["cell_type"], cells.obs[["section"]]
+        cells.write_h5ad(tmp_path / name)
+    check_lymphoid(study := run(LYMPHOID))
+    called = study["second"]["cell_type"]
+    for theirs, ours in {
+        "Fol B cells": "B cell",
+        "Sinusoidal cells": "Sinusoid",
+        "CD4 Memory T cells": "CD4 T",
+    }.items():
+        assert (called[published["spleen_codex.h5ad"][called.index] == theirs] == ours).mean() > 0.6

@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 TYPES = {"int": click.INT, "float": click.FLOAT}
-METAVARS = {"reference": "FILE", "mapping": "OLD=NEW"}
+METAVARS = {"reference": "FILE", "mapping": "NAME=VALUE"}
 
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
     if not all("=" in pair for pair in given):
-        raise click.BadParameter("write each as OLD=NEW")
+        raise click.BadParameter("write each as NAME=VALUE, or as OLD=NEW for new names")
     return dict(pair.split("=", 1) for pair in given) or None
 
 

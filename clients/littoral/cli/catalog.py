@@ -53,7 +53,10 @@ def delete_command(lab: Lab, result: str, with_results: bool) -> tuple[object, s
     RESULT,
     OUT_FILE,
     click.Option(["--format"], type=click.Choice([*FORMATS, "model"]), help="Default: by suffix."),
-    click.Option(["--label"], help="For a viewer: the one labelling to write. Default: all that fit."),
+    click.Option(
+        ["--label"],
+        help="For a viewer: the one labelling to write. Default: all that fit. For a model: a column to learn.",
+    ),
 )
 def export_command(lab: Lab, result: str, out: str, format: str | None, label: str | None) -> tuple[object, str]:
     """Write a result for another program, or its frozen model as one .safetensors file."""
@@ -63,7 +66,7 @@ def export_command(lab: Lab, result: str, out: str, format: str | None, label: s
     is_model = format == "model" or (not format and out.endswith(".safetensors"))
     check_target(out, "model" if is_model else choose_format(Path(out), format), files_of(result))
     if is_model:
-        lab.get(result).export_model(out)
+        (lab.upload(result) if label else lab.get(result)).export_model(out, label=label)
     else:
         lab.upload(result).export(out, format, label=label)
     return {"path": out}, f"Wrote {out}"

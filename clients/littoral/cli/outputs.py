@@ -47,7 +47,7 @@ def write_outputs(lab: Lab, result: Result, folder: OutFolder) -> tuple[dict[str
             write_h5ad(view, draft / RESULT_FILE)
             tables.result()
         if view.steps[-1].stored.has_model:
-            (draft / MODEL_FILE).write_bytes(view.steps[-1].stored.model_file())
+            (draft / MODEL_FILE).write_bytes(result._model_file())
         if reported:
             write_page([reported], draft / REPORT_FILE)
         folder.give_way(draft)

@@ -49,5 +49,5 @@ def _frozen(model: str, address: str | None, project: str | None) -> tuple[str, 
         result = lab.import_model(model) if model.endswith(".safetensors") else lab.get(model)
         for step in reversed(result.view.steps):
             if step.stored.has_model and (analysis := APPLIED_BY.get(step.stored.model()["kind"].item())):
-                return analysis, step.stored.model_file()
+                return analysis, result._model_file(step=step)
     raise BadInputError("NO_MODEL", f"{model} holds no model from `deconvolve`, `annotate` or `zones`.")

@@ -43,7 +43,9 @@ class Judgement:
         if self.kind != FRACTIONAL or not self.is_dense_panel:
             return False
         filled = self.sample.nnz / np.prod(self.sample.shape)
-        return bool(filled > 0.999 or (filled > 0.9 and np.mean(self.sample.data < 0.5) > 0.02))
+        # The usual gene has few counts, so a high median is in a camera's unit, which has few small values.
+        fades = np.mean(self.sample.data < 0.5) > 0.02 or np.median(self.sample.data) > 20
+        return bool(filled > 0.999 or (filled > 0.9 and fades))
 
 
 def sample_rows(codes: Array, most: int = SAMPLED_ROWS) -> Array:

@@ -40,7 +40,13 @@ def _hubs_from_1(arrays: Arrays) -> Arrays:
 
 
 def _cell_types_from_1(arrays: Arrays) -> Arrays:
-    return arrays | {"method": np.array("profiles" if "profiles" in arrays else "network")}
+    if "profiles" not in arrays:
+        return arrays | {"method": np.array("network")}
+    # It has no hidden layer, and asks no evidence of a cell's markers.
+    genes, classes = (arrays[name].size if name in arrays else 0 for name in ("genes", "classes"))
+    shapes = {"inner": (genes, 0), "inner_bias": (0,), "outer": (0, classes)}
+    added = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    return arrays | added | {"method": np.array("profiles"), "evidence": np.array("none")}
 
 
 def _zones_from_1(arrays: Arrays) -> Arrays:

@@ -76,19 +76,22 @@ class Calls(ABC, Generic[Outcome]):
         batch: str | None = None,
         exclude_genes: Sequence[str] | None = None,
         spillover: bool = True,
+        gates: Mapping[str, str] | None = None,
     ) -> Outcome:
         """Gives each cell a type and a confidence.
 
-        Types come from a labelled reference, a marker list or a frozen model. With none of these, cells are
-        clustered.
+        Types come from a labelled reference, a marker list, a frozen model or a column. With none of these, cells
+        are clustered.
 
         Args:
             source: Single cells: counts, or protein intensities.
             reference: Cells whose types are known, from scRNA-seq or another section, or a table of mean profiles
                 (genes by types).
-            label: The reference's column of types. By default cell_type.
+            label: The reference's column of types, by default cell_type. Without a reference, a column of the data
+                to learn and freeze.
             markers: Each type's marker genes, in place of a reference.
-            model: An earlier result of annotate, or its exported model, to apply unchanged.
+            model: An earlier result of annotate, or its exported model, to apply unchanged. A curated result gives
+                its labels.
             resolution: Higher gives more clusters. By default 0.8, or 3 for the clusters that markers name.
             min_counts: Cells with fewer counts on the modelled genes are left without a type.
             min_confidence: Cells with a lower confidence are called unknown.
@@ -99,6 +102,8 @@ class Calls(ABC, Generic[Outcome]):
             exclude_genes: Genes that should not shape the types.
             spillover: Also measure the spill-over between neighbouring cells, so that later analyses can allow for
                 it.
+            gates: For intensities: gates in the data's own unit, in place of those found. As MARKER=VALUE or
+                SECTION:MARKER=VALUE.
         """
         return self._call(
             "annotate",
@@ -116,6 +121,7 @@ class Calls(ABC, Generic[Outcome]):
             batch=batch,
             exclude_genes=exclude_genes,
             spillover=spillover,
+            gates=gates,
         )
 
     def correct_spillover(
@@ -466,9 +472,10 @@ class Calls(ABC, Generic[Outcome]):
     def subcluster(
         self,
         source: DataInput,
-        label: str,
+        label: Sequence[str],
         *,
         column: str | None = None,
+        together: bool = False,
         resolution: float = 0.4,
         seed: int = 0,
         spillover: bool = True,
@@ -477,8 +484,9 @@ class Calls(ABC, Generic[Outcome]):
 
         Args:
             source: Single cells with types or other labels.
-            label: The type to divide. Its sub-clusters are named after it, with a number.
-            column: The column of labels. By default the only one that has this label.
+            label: The types to divide, each by itself. Sub-clusters are named after their type, with a number.
+            column: The column of labels. By default the only one that has these.
+            together: Cluster the cells of all these types as one set, as for types that may have been confused.
             resolution: Higher gives more sub-clusters.
             seed: Seeds every random choice.
             spillover: Allow for spill-over between neighbouring cells when genes are read. Without it, counts are
@@ -489,6 +497,7 @@ class Calls(ABC, Generic[Outcome]):
             source=source,
             label=label,
             column=column,
+            together=together,
             resolution=resolution,
             seed=seed,
             spillover=spillover,

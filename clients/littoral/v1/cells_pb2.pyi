@@ -12,10 +12,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -24,6 +24,26 @@ class AnnotateRequest(_message.Message):
     """See CellsService.Annotate."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GatesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     SOURCE_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
@@ -39,8 +59,9 @@ class AnnotateRequest(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     EXCLUDE_GENES_FIELD_NUMBER: _builtins.int
     SPILLOVER_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
     label: _builtins.str
-    """The reference's column of types. By default cell_type."""
+    """The reference's column of types, by default cell_type. Without a reference, a column of the data to learn and freeze."""
     resolution: _builtins.float
     """Higher gives more clusters. By default 0.8, or 3 for the clusters that markers name."""
     min_counts: _builtins.int
@@ -69,7 +90,7 @@ class AnnotateRequest(_message.Message):
 
     @_builtins.property
     def model(self) -> _options_pb2.Reference:
-        """An earlier result of annotate, or its exported model, to apply unchanged."""
+        """An earlier result of annotate, or its exported model, to apply unchanged. A curated result gives its labels."""
 
     @_builtins.property
     def gene_names(self) -> _options_pb2.Reference:
@@ -78,6 +99,10 @@ class AnnotateRequest(_message.Message):
     @_builtins.property
     def exclude_genes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Genes that should not shape the types."""
+
+    @_builtins.property
+    def gates(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For intensities: gates in the data's own unit, in place of those found. As MARKER=VALUE or SECTION:MARKER=VALUE."""
 
     def __init__(
         self,
@@ -96,10 +121,11 @@ class AnnotateRequest(_message.Message):
         batch: _builtins.str = ...,
         exclude_genes: _abc.Iterable[_builtins.str] | None = ...,
         spillover: _builtins.bool | None = ...,
+        gates: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "_min_counts", b"_min_counts", "_preset", b"_preset", "_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "gene_names", b"gene_names", "markers", b"markers", "min_confidence", b"min_confidence", "min_counts", b"min_counts", "model", b"model", "preset", b"preset", "reference", b"reference", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "_min_counts", b"_min_counts", "_preset", b"_preset", "_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "batch", b"batch", "exclude_genes", b"exclude_genes", "gene_names", b"gene_names", "label", b"label", "markers", b"markers", "min_confidence", b"min_confidence", "min_counts", b"min_counts", "model", b"model", "preset", b"preset", "reference", b"reference", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "_min_counts", b"_min_counts", "_preset", b"_preset", "_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "batch", b"batch", "exclude_genes", b"exclude_genes", "gates", b"gates", "gene_names", b"gene_names", "label", b"label", "markers", b"markers", "min_confidence", b"min_confidence", "min_counts", b"min_counts", "model", b"model", "preset", b"preset", "reference", b"reference", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_confidence: _TypeAlias = _typing.Literal["min_confidence"]  # noqa: Y015
     _WhichOneofArgType__min_confidence: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence"]  # noqa: Y015

@@ -267,13 +267,14 @@ class SubclusterRequest(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
+    TOGETHER_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     SPILLOVER_FIELD_NUMBER: _builtins.int
-    label: _builtins.str
-    """The type to divide. Its sub-clusters are named after it, with a number."""
     column: _builtins.str
-    """The column of labels. By default the only one that has this label."""
+    """The column of labels. By default the only one that has these."""
+    together: _builtins.bool
+    """Cluster the cells of all these types as one set, as for types that may have been confused."""
     resolution: _builtins.float
     """Higher gives more sub-clusters."""
     seed: _builtins.int
@@ -284,19 +285,24 @@ class SubclusterRequest(_message.Message):
     def source(self) -> _options_pb2.Reference:
         """Single cells with types or other labels."""
 
+    @_builtins.property
+    def label(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The types to divide, each by itself. Sub-clusters are named after their type, with a number."""
+
     def __init__(
         self,
         *,
         source: _options_pb2.Reference | None = ...,
-        label: _builtins.str = ...,
+        label: _abc.Iterable[_builtins.str] | None = ...,
         column: _builtins.str = ...,
+        together: _builtins.bool = ...,
         resolution: _builtins.float | None = ...,
         seed: _builtins.int | None = ...,
         spillover: _builtins.bool | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "column", b"column", "label", b"label", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_resolution", b"_resolution", "_seed", b"_seed", "_spillover", b"_spillover", "column", b"column", "label", b"label", "resolution", b"resolution", "seed", b"seed", "source", b"source", "spillover", b"spillover", "together", b"together"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__resolution: _TypeAlias = _typing.Literal["resolution"]  # noqa: Y015
     _WhichOneofArgType__resolution: _TypeAlias = _typing.Literal["_resolution", b"_resolution"]  # noqa: Y015

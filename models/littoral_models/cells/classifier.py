@@ -1,13 +1,24 @@
 """A mixture of profiles and a logistic regression. Equations 1 to 3 of docs/methods/cells.md."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from littoral_models.cells.calls import KIND, PROFILES, Calls, distinct_types, empty_calls, record_calls
+from littoral_models.cells.calls import (
+    KIND,
+    PROFILES,
+    Calls,
+    distinct_types,
+    empty_calls,
+    explained_rows,
+    model_arrays,
+    record_calls,
+)
+from littoral_models.cells.evidence import NONE, Evidence, load_evidence
 from littoral_models.cells.groups import shares
+from littoral_models.cells.perceptron import Perceptron
 from littoral_models.genes.importance import attribution_table
 from littoral_models.model_files import ModelArrays, damaged_model
 from littoral_models.monitor import SILENT, Monitor
@@ -19,8 +30,8 @@ from littoral_models.numerics.arrays import (
     block_of,
     columns_for,
     gather,
+    group_means,
     runs,
-    sample_rows,
 )
 from littoral_models.numerics.parallel import in_threads
 
@@ -29,7 +40,6 @@ MIXTURE_STEPS = 6
 BACKGROUND = 0.03  # the least share of a cell's counts that may be any gene
 LEAST_SHARE = 0.03  # below this share of a cell's counts, a class is no less likely for having less
 DEEP_CELL = 200  # beyond about this many counts, a cell's excess loss varies with its biology and not by chance
-EXPLAINED_CELLS = 100
 BLOCK_VALUES = 150_000  # so that a block's arrays stay in the processor's cache
 
 
@@ -59,8 +69,8 @@ class ProfileClassifier:
     lineages: tuple[str, ...]
     profiles: Array  # classes × genes, of damped counts; rows sum to one
     background: Array  # genes
-    weights: Array  # genes × classes: the regression's
-    bias: Array  # classes
+    regression: Perceptron
+    evidence: Evidence | None
     centre: Array  # genes: the mean logged count
     axes: Array  # genes × latent
     depth: float  # the total that cells are scaled to
@@ -74,43 +84,48 @@ class ProfileClassifier:
         if measured is not None:
             features, profiles = features * measured, shares(profiles * measured) + 1e-12
         parts = mixture_shares(damped_counts, profiles)
-        logits = self.mixture_weight * np.log(parts + LEAST_SHARE) + features @ self.weights + self.bias
+        logits = self.mixture_weight * np.log(parts + LEAST_SHARE) + self.regression.logits(features)
         return features, logits, _excess_loss(damped_counts, parts @ profiles)
 
     def call(self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT) -> Calls:
         calls, width = empty_calls(counts.shape[0], self.axes.shape[1]), len(self.genes)
         columns = np.arange(width) if columns is None else columns
         measured, places = None if (columns >= 0).all() else columns >= 0, columns_for(columns, counts.shape[1])
+        used = np.flatnonzero((evidence.markers.any(axis=1) if (evidence := self.evidence) else False) & (columns >= 0))
 
         def fill(rows: slice) -> int:
             block, logits = block_of(counts, rows), np.empty((rows.stop - rows.start, len(self.classes)), np.float32)
+            marked = np.empty((len(logits), len(used)), np.float32)
             for span in runs(0, len(logits), max(BLOCK_VALUES // width, 64)):
                 dense = np.ascontiguousarray(gather(block, places, width + 1, span)[:, :-1])
                 features, logits[span], excess_loss = self.read(dense, measured)
                 calls.latent[rows][span], calls.totals[rows][span] = features @ self.axes, dense.sum(axis=1)
                 calls.is_novel[rows][span] = excess_loss > self.most_excess_loss
-            record_calls(calls, rows, softmax(logits, axis=1), self.classes, self.lineages)
+                marked[span] = dense[:, used]
+            chances, allowed = softmax(logits, axis=1), None
+            if evidence:
+                markers = evidence.markers[used]
+                chances, allowed = evidence.weigh(marked, calls.totals[rows], calls.latent[rows], chances, markers)
+            record_calls(calls, rows, chances, self.classes, self.lineages, allowed)
             return int(rows.stop)
 
         for done in in_threads(fill, runs(0, counts.shape[0])):
             monitor.report("Typing cells", done, counts.shape[0])
         return calls
 
+    def centres(self, counts: Array, groups: Array) -> Array:
+        """Each group of dense cells' mean place in the latent space."""
+        return np.asarray((group_means(logged(counts, self.depth), groups) - self.centre) @ self.axes)
+
     def explain(self, sample: Sparse, calls: Calls, seed: int) -> pd.DataFrame:
-        """The regression's Shapley values, which are exact for a linear model."""
-        rng, types = np.random.default_rng(seed), distinct_types(self.classes)
-        members = (np.flatnonzero(calls.best == code) for code in range(len(types)))
-        rows = np.concatenate([sample_rows(each, EXPLAINED_CELLS, rng) for each in members])
+        """The regression's slopes times its inputs: without hidden units, exactly its Shapley values."""
+        rows, types = explained_rows(calls.best, seed), distinct_types(self.classes)
         above = logged(sample[rows].toarray(), self.depth) - self.centre
-        contrasts = (self.weights - self.weights.mean(axis=1, keepdims=True)).T[calls.classes[rows]]
-        return attribution_table(contrasts * above, above, calls.best[rows], types, self.genes, "cell_type")
+        parts = self.regression.slopes(above, calls.classes[rows]) * above
+        return attribution_table(parts, above, calls.best[rows], types, self.genes, "cell_type")
 
     def to_arrays(self) -> Arrays:
-        """In the precision that they are read in, so that applying a model leaves it the same model."""
-        arrays = {"kind": np.array(KIND), "method": np.array(PROFILES)} | {
-            field.name: np.asarray(getattr(self, field.name)) for field in fields(self)
-        }
-        return {name: part.astype(np.float32) if part.dtype.kind == "f" else part for name, part in arrays.items()}
+        return {"evidence": np.array(NONE)} | model_arrays(self, PROFILES)
 
     @staticmethod
     def from_arrays(arrays: Arrays) -> "ProfileClassifier":
@@ -118,16 +133,17 @@ class ProfileClassifier:
         genes, classes = (tuple(map(str, stored.text(name, None))) for name in ("genes", "classes"))
         if not genes or not classes:
             raise damaged_model("it has no genes or no types")
+        axes = stored.numbers("axes", len(genes), None)
         return ProfileClassifier(
             genes,
             classes,
             tuple(map(str, stored.text("lineages", len(classes)))),
             stored.numbers("profiles", len(classes), len(genes), least=0),
             stored.numbers("background", len(genes), least=1e-20),
-            stored.numbers("weights", len(genes), len(classes)),
-            stored.numbers("bias", len(classes)),
+            Perceptron.from_arrays(stored, len(genes), len(classes)),
+            load_evidence(stored, len(genes), len(classes), axes.shape[1]),
             stored.numbers("centre", len(genes)),
-            stored.numbers("axes", len(genes), None),
+            axes,
             *(float(stored.numbers(name, least=0)) for name in ("depth", "mixture_weight", "most_excess_loss")),
         )
 

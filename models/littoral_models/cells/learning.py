@@ -8,6 +8,8 @@ from scipy.special import log_softmax, softmax
 
 from littoral_models.cells.classifier import ProfileClassifier, damped, logged
 from littoral_models.cells.groups import shares
+from littoral_models.cells.perceptron import Perceptron, fit_perceptron
+from littoral_models.cells.sample import MOST_CELLS
 from littoral_models.genes.expression import principal_axes
 from littoral_models.numerics.arrays import Array, indicator
 
@@ -16,6 +18,7 @@ EPITHELIAL = "epithelial"
 PROFILE_PRIOR = 20.0  # counts of the average cell, from which a class's profile starts
 SPILL = 0.15  # the share of a cell's counts that adaptation puts down to other cells
 CALIBRATION_CELLS = 1500
+NOISE = 0.4
 EXCESS_LOSS_QUANTILE, EXCESS_LOSS_MARGIN = 0.999, 1.0
 
 
@@ -25,7 +28,7 @@ class ClassifierSettings:
 
     mixture_weight: float = 1.5
     regression_weight: float = 0.8
-    penalty: float = 45.0
+    penalty: float = 0.15  # for each gene
     adaptation_rounds: int = 4
     adaptation_spread: float = 0.4  # the coefficient of variation of a class's level of a gene
     tumour_spread: float = 2.0  # the same for epithelium, which differs most between patients
@@ -61,29 +64,17 @@ def fit_classifier(
     settings: ClassifierSettings = DEFAULTS,
 ) -> ProfileClassifier:
     """`tissue` is a sample of its cells, as dense counts."""
-    depth, damped_counts = float(np.median(tissue.sum(axis=1))), damped(tissue)
-    centre, axes = principal_axes(logged(tissue, depth), LATENT, rng)
+    model, damped_counts = _untrained(tissue, examples, genes, classes, rng, settings), damped(tissue)
     targets = np.eye(len(classes), dtype=np.float32)[examples.codes]
-    weights, bias = logistic_regression(logged(examples.counts, depth) - centre, targets, settings.penalty)
+    weights, bias = logistic_regression(
+        logged(examples.counts, model.depth) - model.centre, targets, settings.penalty * len(genes)
+    )
     bias = settings.regression_weight * (bias - np.log(shares(targets.sum(axis=0) + 1e-3)))
     if (is_epithelial := np.array(examples.lineages) == EPITHELIAL).any():
         for values in (weights.T, bias):
             values[is_epithelial] += settings.tumour_pooling * (values[is_epithelial].mean(0) - values[is_epithelial])
-    background = shares(damped_counts.sum(axis=0) + 0.5)
-    model = ProfileClassifier(
-        genes=genes,
-        classes=classes,
-        lineages=examples.lineages,
-        profiles=examples.profiles.astype(np.float32),
-        background=background,
-        weights=(settings.regression_weight * weights).astype(np.float32),
-        bias=bias.astype(np.float32),
-        centre=centre,
-        axes=axes.astype(np.float32),
-        depth=depth,
-        mixture_weight=settings.mixture_weight,
-        most_excess_loss=0,
-    )
+    weights = settings.regression_weight * weights
+    model = replace(model, regression=Perceptron.linear(weights, bias))
     sharpness = _sharpness(model, examples)
     for done in range(settings.adaptation_rounds + 1):
         _, logits, excess_loss = model.read(tissue)
@@ -93,16 +84,58 @@ def fit_classifier(
             model = replace(model, profiles=_adapted(model, examples.profiles, damped_counts, chances, settings))
     return replace(
         model,
-        weights=sharpness * model.weights,
-        bias=sharpness * (model.bias + prior),
+        regression=Perceptron.linear(sharpness * weights, sharpness * (bias + prior)),
         mixture_weight=sharpness * model.mixture_weight,
-        most_excess_loss=max(float(np.quantile(excess_loss, EXCESS_LOSS_QUANTILE)), 0) + EXCESS_LOSS_MARGIN,
+        most_excess_loss=_most(excess_loss),
     )
 
 
+def follow_labels(
+    examples: Examples, genes: tuple[str, ...], classes: tuple[str, ...], rng: np.random.Generator
+) -> tuple[ProfileClassifier, Array]:
+    """For labels that the user has settled, which a hidden layer follows closely. Also which held-out ones it got."""
+    model = _untrained(
+        examples.counts[:: 1 + len(examples.codes) // MOST_CELLS], examples, genes, classes, rng, DEFAULTS
+    )
+    features, logits, excess_loss = model.read(examples.counts)
+    regression, is_right = fit_perceptron(features, examples.codes, logits, NOISE, rng)
+    return replace(model, regression=regression, most_excess_loss=_most(excess_loss)), is_right
+
+
+def _untrained(
+    tissue: Array,
+    examples: Examples,
+    genes: tuple[str, ...],
+    classes: tuple[str, ...],
+    rng: np.random.Generator,
+    settings: ClassifierSettings,
+) -> ProfileClassifier:
+    """The mixture of profiles alone."""
+    depth = float(np.median(tissue.sum(axis=1)))
+    centre, axes = principal_axes(logged(tissue, depth), LATENT, rng)
+    return ProfileClassifier(
+        genes=genes,
+        classes=classes,
+        lineages=examples.lineages,
+        profiles=examples.profiles.astype(np.float32),
+        background=shares(damped(tissue).sum(axis=0) + 0.5),
+        regression=Perceptron.linear(np.zeros((len(genes), len(classes))), np.zeros(len(classes))),
+        evidence=None,
+        centre=centre,
+        axes=axes.astype(np.float32),
+        depth=depth,
+        mixture_weight=settings.mixture_weight,
+        most_excess_loss=0,
+    )
+
+
+def _most(excess_loss: Array) -> float:
+    return max(float(np.quantile(excess_loss, EXCESS_LOSS_QUANTILE)), 0) + EXCESS_LOSS_MARGIN
+
+
 def logistic_regression(features: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
-    """Ridge-penalised weights and biases. Whitening lets L-BFGS converge in a few steps."""
-    mean, classes = features.mean(axis=0), targets.shape[1]
+    """Ridge-penalised weights and biases. A row of `targets` sums to its weight. Whitening speeds L-BFGS."""
+    mean, classes, sizes = features.mean(axis=0), targets.shape[1], targets.sum(axis=1, keepdims=True)
     centred = features - mean
     curvature, axes = np.linalg.eigh(0.1 * centred.T @ centred)
     curvature, unit = np.maximum(curvature, 0) + penalty, (0.1 * len(features)) ** -0.5
@@ -114,7 +147,7 @@ def logistic_regression(features: Array, targets: Array, penalty: float) -> tupl
         weights = flat.reshape(-1, classes)
         logs = log_softmax(design @ weights.astype(np.float32), axis=1)
         value = (ridge * weights**2).sum() / 2 - (targets * logs).sum(dtype=float)
-        return value, (design.T @ (np.exp(logs) - targets) + ridge * weights).ravel()
+        return value, (design.T @ (sizes * np.exp(logs) - targets) + ridge * weights).ravel()
 
     options = {"maxiter": 40, "ftol": 1e-4}
     found = minimize(loss, np.zeros(len(ridge) * classes), jac=True, method="L-BFGS-B", options=options).x

@@ -8,7 +8,8 @@ import numpy as np
 from littoral_models.atlas.levels import match_lists
 from littoral_models.atlas.lineages import lineages_of_lists, lineages_of_profiles
 from littoral_models.cells.calls import UNKNOWN
-from littoral_models.cells.classifier import BACKGROUND, damped, mixture_shares
+from littoral_models.cells.classifier import BACKGROUND, ProfileClassifier, damped, mixture_shares
+from littoral_models.cells.evidence import ListedMarkers
 from littoral_models.cells.groups import group_profiles, shares
 from littoral_models.cells.learning import Examples, class_profiles
 from littoral_models.genes.expression import log_normalise, row_totals
@@ -23,9 +24,8 @@ UNMIXING_ROUNDS, MOST_FOREIGN = 3, 0.7
 BACKGROUND_FOLD = 1.5
 # A cell's own markers count for this much, and its cluster's for the rest: close types often share a cluster.
 OWN_WEIGHT = 0.4
+LEAST_SHOWING = 0.25
 LONG_LIST = 4  # of so many markers, a single measured one does not describe the type
-# For intensities: the least rise of a type's markers, in standard deviations, and as a share of their greatest.
-LEAST_RISE, LEAST_SHARE = 0.2, 0.25
 
 
 def is_numbered(name: str) -> bool:
@@ -72,7 +72,7 @@ def name_counts(sample: Sparse, genes: Sequence[str], clusters: Array, markers: 
     """A cluster that no list describes is a class of its own, named unknown."""
     names, lists, depth = [*markers.columns], [*markers.columns.values()], float(np.median(row_totals(sample)))
     levels = group_profiles(sample, clusters, clusters.max() + 1)[0]
-    scores = _cluster_scores(levels, genes, lists, depth)
+    scores, raised = cluster_scores(levels, genes, lists, depth)
     theirs, ours = lineages_of_lists([markers.supplied[name] for name in names]), lineages_of_profiles(genes, levels)
     is_other = (ours[:, None] != theirs) & (ours[:, None] != "") & (theirs != "")
     # A long list's one measured gene counts only if most cells that show it are not of another lineage.
@@ -85,6 +85,8 @@ def name_counts(sample: Sparse, genes: Sequence[str], clusters: Array, markers: 
     scores *= (scores >= LEAST_SCORE * (1 + is_other + is_lone)) & ~(is_lone & is_other) & ~is_unresolved
     is_kin = (theirs == theirs[scores.argmax(axis=1), None]) & (theirs != "")
     is_candidate = (scores > 0) & (is_kin | (scores >= NEAR_BEST * scores.max(axis=1, keepdims=True)))
+    # A runner-up of the same lineage may share a few markers with the best, so it needs most of its own.
+    is_candidate &= ~is_kin | (raised > 0.5) | (scores == scores.max(axis=1, keepdims=True))
 
     own = _own_scores(log_normalise(sample, depth).toarray(), clusters, lists)
     blended = OWN_WEIGHT * own + (1 - OWN_WEIGHT) * group_means(own, clusters)[clusters]
@@ -121,36 +123,38 @@ def unmixed(counts: Array, named: Named, markers: Markers) -> Examples:
         foreign *= np.minimum(MOST_FOREIGN / (foreign.sum(axis=1, keepdims=True) + 1e-9), 1)
         profiles = shares(np.maximum(profiles - foreign @ profiles, 0.05 * profiles))
         parts = mixture_shares(damped_counts, profiles + BACKGROUND * profiles.mean(axis=0))
-        leading = (parts @ is_kin + 0.01 * parts).argmax(axis=1)
+        # Within a lineage the commoner type is the likelier, or a rare one would collect the cells that move.
+        leading = np.where(is_kin[(parts @ is_kin).argmax(axis=1)], parts * np.bincount(named.codes), -1).argmax(axis=1)
         codes = np.where((foreign[leading, codes] > 0) | (foreign[codes, leading] > 0), leading, codes)
     return Examples(counts, codes, profiles, named.lineages)
 
 
-def _cluster_scores(levels: Array, genes: Sequence[str], lists: Sequence[Array], depth: float) -> Array:
-    """Clusters × lists, from 0 to 1: how far the markers are raised."""
+def marker_evidence(
+    model: ProfileClassifier, counts: Array, clusters: Array, codes: Array, markers: Markers
+) -> ListedMarkers:
+    """A cluster vouches for its commonest class, if a quarter of its cells show a marker of that."""
+    lists = [markers.columns.get(name, np.empty(0, int)) for name in model.classes]
+    members = np.array([np.isin(np.arange(counts.shape[1]), own) for own in lists], np.float32).T
+    is_commonest = group_means(np.eye(len(lists))[codes], clusters).argmax(axis=1)[:, None] == np.arange(len(lists))
+    leads = is_commonest & (group_means(counts @ members > 0, clusters) > LEAST_SHOWING)
+    return ListedMarkers(members, model.centres(counts, clusters), leads, (model.profiles * members.T).sum(axis=1))
+
+
+def cluster_scores(levels: Array, genes: Sequence[str], lists: Sequence[Array], depth: float) -> tuple[Array, Array]:
+    """Clusters × lists, from 0 to 1: how far the markers are raised, and the share of them that are."""
     matches = match_lists(np.asarray(genes), lists)
     # In shallow cells every probe's background is a larger share.
     levels = np.maximum(levels - BACKGROUND_FOLD * np.quantile(levels, 0.2, axis=1, keepdims=True), 0)
     baseline = np.quantile(levels, BASELINE_QUANTILE, axis=0)
     peak = np.maximum(np.maximum(levels.max(axis=0), LEAST_FOLD * baseline), baseline + LEAST_COUNTS / depth)
     known = LEAST_LEVEL * matches.stable[:, None] * shares(matches.profiles)
-    scores = []
+    scores, raised = [], []
     for own, expected in zip(lists, known, strict=True):
         low, high = np.sqrt(baseline[own]), np.sqrt(np.maximum(peak, expected)[own])
         rises = np.maximum(np.sqrt(levels[:, own]) - low, 0) / (high - low)
         scores.append(rises.mean(axis=1) * ((rises >= RAISED).sum(axis=1) >= min(2, len(own))))
-    return np.stack(scores, axis=1)
-
-
-def name_intensities(values: Array, clusters: Array, markers: Mapping[str, Array]) -> tuple[Array, tuple[str, ...]]:
-    """Each cell's class, and the names of the classes that have cells. `values` is cells × channels, logarithmic."""
-    own = _own_scores(values, clusters, list(markers.values()))
-    scores = group_means(own, clusters)
-    noise = 1 / np.sqrt(np.outer(np.bincount(clusters), [len(genes) for genes in markers.values()]))
-    named = ((scores > LEAST_RISE + 3 * noise) & (scores >= LEAST_SHARE * scores.max(axis=0))).any(axis=1)
-    best = (OWN_WEIGHT * own + (1 - OWN_WEIGHT) * scores[clusters]).argmax(axis=1)
-    used, codes = np.unique(np.where(named[clusters], best, len(markers)), return_inverse=True)
-    return codes, tuple((*markers, UNKNOWN)[code] for code in used)
+        raised.append((rises >= RAISED).mean(axis=1))
+    return np.stack(scores, axis=1), np.stack(raised, axis=1)
 
 
 def _own_scores(values: Array, clusters: Array, lists: Sequence[Array]) -> Array:

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from littoral_models.cells.calls import KIND, NETWORK, Calls, distinct_types, empty_calls, record_calls
+from littoral_models.cells.calls import KIND, NETWORK, Calls, distinct_types, empty_calls, explained_rows, record_calls
 from littoral_models.cells.model import CellModel
 from littoral_models.genes.expression import row_totals
 from littoral_models.genes.importance import attribution_table
@@ -51,8 +51,7 @@ class NetworkClassifier:
     def explain(self, sample: Sparse, calls: Calls, seed: int) -> pd.DataFrame:
         """The genes behind each type, from cells over the model's genes and their calls."""
         rng = np.random.default_rng(seed)
-        members = (np.flatnonzero(calls.best == code) for code in range(len(self.types)))
-        rows = np.concatenate([sample_rows(each, EXPLAINED_CELLS, rng) for each in members])
+        rows = explained_rows(calls.best, seed, EXPLAINED_CELLS)
         inputs = self.model.features(sample[rows])
         background = self.model.features(sample[sample_rows(np.arange(sample.shape[0]), BACKGROUND_CELLS, rng)])
 

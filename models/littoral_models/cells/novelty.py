@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from littoral_models.atlas.lineages import SURE, lineages_of_profiles
+from littoral_models.atlas.lineages import FEWEST_GENES, SURE, lineages_of_profiles
 from littoral_models.cells.classifier import damped
 from littoral_models.cells.groups import group_profiles, shares
-from littoral_models.cells.learning import class_profiles
+from littoral_models.cells.learning import EPITHELIAL, class_profiles
 from littoral_models.cells.platform import Platform
 from littoral_models.cells.reference import Reference, redrawn
 from littoral_models.genes.expression import row_totals
@@ -22,12 +22,10 @@ ROUNDS = 12
 # How far a gene's log efficiency varies between types of cell.
 TYPE_VARIANCE = 0.3**2
 LEAST_MISFIT = 0.015  # so that a perfect reference does not make every small difference count
-# A group is known if the reference cells in it leave under this part of its misfit, or lie this close to it.
-EXPLAINED, CLOSE = 0.25, 0.085
+MISFIT_FOLD, DRAWN_MISFIT_FOLD = 2.0, 5.0  # over the tissue's usual misfit
+LEAST_OVERLAP, USUAL_OVERLAP, LEAST_MARKER = 0.05, 0.5, 0.2
 FEWEST_IN_GROUP = 15
 ENOUGH_CELLS = 30  # a reference type with fewer fits its own cells badly too
-# The logistic regression of equation 7, fitted to types left out of the public references.
-INTERCEPT, COEFFICIENTS = -20.1, np.array([3.7, -2.7, -2.75, -1.9, 0.9])
 # Each clone of plasma cells has its own immunoglobulins, and they are most of its RNA.
 CLONAL = re.compile(r"IG[HKL][ACDEGJMV].*", re.IGNORECASE)
 
@@ -61,24 +59,21 @@ def find_foreign(
 
     misfit = _mixture_misfit(seen, seen_depths, expected)
     usual = float(np.percentile(misfit[groups], 35)) + LEAST_MISFIT
-    overlap, overlapping = _reference_overlap(tissue, groups, called, reference, platform, rng)
-    evidence = np.log(
-        [
-            misfit / usual + 0.5,
-            np.full(len(sizes), usual),
-            np.minimum(overlap[np.arange(len(sizes)), nearest], 1) + 0.1,
-            _weakest_marker(seen, seen_depths, nearest, reference, expected) + 0.05,
-            np.minimum(np.bincount(reference.codes)[nearest] / ENOUGH_CELLS, 1),
-        ]
-    )
-    # A varied type has corners far from its mean. They are known all the same if reference cells lie there too.
-    overlapping = (1 - platform.spill) * overlapping + platform.spill * platform.background
-    left = _misfits(seen, seen_depths, overlapping, np.full(len(seen), np.inf)).diagonal()
-    is_corner = left < np.maximum(EXPLAINED * misfit, CLOSE)
+    overlap = _reference_overlap(tissue, groups, called, reference, platform, rng)[np.arange(len(sizes)), nearest]
+    is_unvisited = (overlap < LEAST_OVERLAP) & (np.bincount(reference.codes)[nearest] >= ENOUGH_CELLS)
+    # A varied type has corners that lack one of its genes, but then its reference cells lie there too.
+    lacks_marker = _weakest_marker(seen, seen_depths, nearest, reference, expected) < LEAST_MARKER
+    lacks_marker &= overlap < USUAL_OVERLAP
+    # On a small panel either sign alone can be the platform's doing.
+    signs = is_unvisited.astype(int) + lacks_marker >= 1 + (len(genes) < FEWEST_GENES)
+    is_odd = (misfit > MISFIT_FOLD * usual) & signs & (sizes >= FEWEST_IN_GROUP)
+    if reference.is_drawn:  # its cells lack the variety of real ones, so only a gross misfit tells
+        is_odd &= misfit > DRAWN_MISFIT_FOLD * usual
     # Across platforms everything fits badly, but a lineage that the reference lacks altogether still shows.
     own = lineages_of_profiles(np.array(genes)[kept].tolist(), seen, SURE)
+    # Tumours differ between patients as much as types do.
+    is_odd &= (own != EPITHELIAL) | (np.array(known)[nearest] != EPITHELIAL)
     is_missing = (own != "") & ~np.isin(own, known) & (np.array(known)[nearest] != "")
-    is_odd = (INTERCEPT + COEFFICIENTS @ evidence > 0) & ~is_corner & (sizes >= FEWEST_IN_GROUP)
     return Novelty(is_odd | is_missing, usual)
 
 
@@ -93,9 +88,8 @@ def _mixture_misfit(seen: Array, seen_depths: Array, expected: Array) -> Array:
 
 def _reference_overlap(
     tissue: Sparse, groups: Array, called: Array, reference: Reference, platform: Platform, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Groups × types: the share of the type's reference cells that fall in the group, over that of its tissue cells.
-    Also the profile of the reference cells that fall in each group."""
+) -> Array:
+    """Groups × types: the share of the type's reference cells that fall in the group, over that of its tissue cells."""
     dense, types = tissue.toarray(), len(reference.types)
     logs = np.log(class_profiles(dense, groups, groups.max() + 1)).T
 
@@ -104,7 +98,7 @@ def _reference_overlap(
 
     counts, codes = redrawn(reference, platform.efficiency, float(np.median(row_totals(tissue))), rng)
     theirs, ours = (indicator((damped(each) @ logs).argmax(axis=1), logs.shape[1]) for each in (counts, dense))
-    return spread(theirs, codes) / spread(ours, called), shares(theirs @ counts + 0.01)
+    return np.asarray(spread(theirs, codes) / spread(ours, called))
 
 
 def _weakest_marker(seen: Array, seen_depths: Array, nearest: Array, reference: Reference, expected: Array) -> Array:

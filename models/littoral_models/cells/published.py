@@ -1,4 +1,6 @@
-"""SPARROW's cell model: a variational autoencoder with a classifier, trained as the paper trains it."""
+"""SPARROW's cell model: a variational autoencoder with a classifier."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from littoral_models.numerics.arrays import Array, Sparse
 from littoral_models.numerics.clustering import cluster
 
 NEIGHBOURS = 5
+# At the paper's weight of one, the likelihood of hundreds of genes drowns the labels. Small batches give more steps.
+LABELLED = replace(PUBLISHED, batch=512, label_weight=32.0, schedule=replace(PUBLISHED.schedule, steps=500))
 
 
 def from_reference(
@@ -18,7 +22,7 @@ def from_reference(
     reference: Reference,
     seed: int,
     monitor: Monitor,
-    settings: NetworkSettings = PUBLISHED,
+    settings: NetworkSettings = LABELLED,
 ) -> NetworkClassifier:
     targets = np.eye(len(reference.types) + 1)[np.r_[np.full(tissue.shape[0], -1), reference.codes], :-1]
     network = fit_network(tissue, reference.counts, targets, settings, seed, monitor)
@@ -28,7 +32,7 @@ def from_reference(
 def from_labels(
     tissue: Sparse, genes: tuple[str, ...], codes: Array, classes: tuple[str, ...], seed: int, monitor: Monitor
 ) -> NetworkClassifier:
-    network = fit_network(tissue, None, np.eye(len(classes))[codes], PUBLISHED, seed, monitor)
+    network = fit_network(tissue, None, np.eye(len(classes))[codes], LABELLED, seed, monitor)
     return NetworkClassifier(CellModel(network, genes), classes)
 
 

@@ -9,6 +9,7 @@ from littoral_models.cells.calls import UNKNOWN
 from littoral_models.cells.classifier import ProfileClassifier
 from littoral_models.cells.groups import find_groups, group_profiles, shares
 from littoral_models.cells.learning import DEFAULTS, ClassifierSettings, Examples, class_profiles, fit_classifier
+from littoral_models.cells.lineage_check import MISLABELLED, WEAK, check_reference
 from littoral_models.cells.novelty import find_foreign
 from littoral_models.cells.platform import fit_platform
 from littoral_models.cells.reference import Reference, redrawn
@@ -27,7 +28,8 @@ class Transfer:
     classifier: ProfileClassifier
     efficiency: Array  # of each gene in the tissue, relative to the reference
     unresolved: dict[str, str]  # types that are never called, and why
-    notes: tuple[str, ...]
+    verdicts: dict[str, tuple[str, str]]  # on types that cannot be trusted: a word, and the reason
+    fits_poorly: bool
 
 
 def transfer_types(
@@ -40,6 +42,11 @@ def transfer_types(
 ) -> Transfer:
     """`tissue` is a sample of cells over the reference's genes."""
     monitor.report("Comparing the platforms")
+    checked, verdicts = check_reference(reference, genes), _scarce_types(reference)
+    if checked.is_stray.any():
+        reference = replace(
+            reference, counts=reference.counts[~checked.is_stray], codes=reference.codes[~checked.is_stray]
+        )
     types, dense, depth = len(reference.types), tissue.toarray(), float(np.median(row_totals(tissue)))
     profiles = group_profiles(reference.counts, reference.codes, types)[0]
     platform, lineages = fit_platform(tissue, profiles), tuple(lineages_of_profiles(genes, profiles).tolist())
@@ -53,7 +60,8 @@ def transfer_types(
     monitor.report("Looking for types that the reference lacks")
     groups, called = find_groups(tissue, rng, RESOLUTION), classifier.read(dense)[1].argmax(axis=1)
     novelty = find_foreign(tissue, groups, called, reference, platform, (genes, lineages), rng)
-    if (is_foreign := novelty.is_foreign[groups]).any():
+    misnamed = checked.misnamed(tissue, genes, groups, called)
+    if (is_foreign := (novelty.is_foreign & (misnamed < 0))[groups]).any():
         if is_foreign.mean() < 0.9:
             platform = fit_platform(tissue[~is_foreign], profiles)
         found, new = np.unique(groups[is_foreign], return_inverse=True)
@@ -66,15 +74,16 @@ def transfer_types(
         examples = Examples(np.r_[counts, dense], np.r_[codes, called], np.r_[known, own[found]], lineages)
         classifier = fit_classifier(dense, examples, genes, (*reference.types, *[UNKNOWN] * len(found)), rng, settings)
 
-    unresolved = indistinct_types(reference, depth, rng)
-    classes = tuple(UNKNOWN if name in unresolved else name for name in classifier.classes)
-    notes = []
-    if novelty.usual_misfit > POOR_FIT:
-        notes.append("The reference fits most cells poorly. Check that it is of the same tissue and species.")
-    return Transfer(replace(classifier, classes=classes), platform.efficiency, unresolved, tuple(notes))
+    unresolved, verdicts = indistinct_types(reference, depth, rng), verdicts | checked.verdicts
+    withheld = {*unresolved, *(name for name, (verdict, _) in verdicts.items() if verdict == MISLABELLED)}
+    classifier = replace(
+        classifier,
+        classes=tuple(UNKNOWN if name in withheld else name for name in classifier.classes),
+        evidence=checked.evidence(classifier.centres(dense, groups), misnamed, len(classifier.classes)),
+    )
+    return Transfer(classifier, platform.efficiency, unresolved, verdicts, novelty.usual_misfit > POOR_FIT)
 
 
-def scarce_types(reference: Reference) -> dict[str, int]:
-    """Those with too few cells to be called reliably, and how many they have."""
-    sizes = np.bincount(reference.codes)
-    return {name: int(size) for name, size in zip(reference.types, sizes, strict=True) if size < FEW_CELLS}
+def _scarce_types(reference: Reference) -> dict[str, tuple[str, str]]:
+    sizes = zip(reference.types, np.bincount(reference.codes), strict=True)
+    return {name: (WEAK, f"the reference has only {size} of its cells") for name, size in sizes if size < FEW_CELLS}

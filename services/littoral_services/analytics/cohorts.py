@@ -19,7 +19,7 @@ from littoral_models.analytics.neighbourhood.touching import touching_graph
 from littoral_models.analytics.programmes.state_specific import require_genes
 from littoral_models.analytics.tissue import Tissue
 from littoral_models.errors import InputError
-from littoral_services.analytics import selection
+from littoral_services.analytics import levels, selection
 from littoral_services.analytics.outcome import follow_up, outcome_output
 from littoral_services.analytics.scene import OWN_EXPRESSION, Scene, count_tests, significant, untested
 from littoral_services.analytics.signalling import MIXTURES, OWN_GENES, interactions_of, named, sources_of
@@ -48,6 +48,7 @@ TEST = (
     "linear model where there were batches, with the false discovery rates of Benjamini and Hochberg (1995)."
 )
 FOLD, RATIO = "log2 of the fold change", "log2 of the ratio"
+SUMMED = "Counts were summed within each patient, scaled by the median ratio (Anders and Huber 2010) and logged."
 MODERATED = " With 100 genes or more, their variances were moderated (Smyth 2004)."
 
 
@@ -143,15 +144,24 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
     if request.state and request.each_state:
         raise InputError("BAD_SETTING", "Give state or each_state, not both.")
     scene = replace(scene, named=[request.state])
-    chosen, data = scene.within(request.region), selection.with_spillover(scene.view, scene.expression)
-    method = "Counts were summed within each patient, scaled by the median ratio (Anders and Huber 2010) and logged."
+    chosen = scene.within(request.region)
+    if scene.view.dataset.values == "counts":
+        data, notes, compare = (
+            selection.with_spillover(scene.view, scene.expression),
+            tuple[str, ...](),
+            measures.compare_expression,
+        )
+        method, moderated = SUMMED, MODERATED
+    else:
+        (data, notes), compare = levels.levels_of(scene.view, between_sections=True), measures.compare_levels
+        method, moderated = levels.BETWEEN, ""
     if not request.state and not request.each_state:
-        found = measures.compare_expression(cohort, data, chosen, context.monitor)
+        found = compare(cohort, data, chosen, context.monitor)
         output = _output(
-            request, scene, "expression", cohort, found, lambda tests: tests["gene"], FOLD, method + MODERATED
+            request, scene, "expression", cohort, found, lambda tests: tests["gene"], FOLD, method + moderated
         )
         mixed = "These counts mix several states, so a gene may follow their shares. Name a state to test its own."
-        return replace(output, notes=(*output.notes, mixed))
+        return replace(output, notes=(*output.notes, *notes, mixed))
 
     tissue = scene.tissue
     states = {tissue.states[at]: at for at in tissue.named([request.state] if request.state else [])}
@@ -162,11 +172,8 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
         )
         method = f"The expression of {', '.join(states)} was estimated in each section. {OWN_EXPRESSION}"
     else:
-        each = [
-            measures.compare_expression(cohort, data, chosen & (tissue.types == at), context.monitor)
-            for at in states.values()
-        ]
-    return _output(
+        each = [compare(cohort, data, chosen & (tissue.types == at), context.monitor) for at in states.values()]
+    output = _output(
         request,
         scene,
         "expression",
@@ -176,8 +183,9 @@ def compare_expression(request: messages.CompareExpressionRequest, context: Cont
             tests["gene"] + (" in " + mention_each(scene.labelling, tests["state"]) if request.each_state else "")
         ),
         f"{FOLD} within {mention(scene.labelling, request.state) if request.state else 'a state'}",
-        method + MODERATED,
+        method + moderated,
     )
+    return replace(output, notes=(*output.notes, *notes))
 
 
 def compare_signalling(request: messages.CompareSignallingRequest, context: Context) -> Output:

@@ -24,7 +24,7 @@ from littoral_models.genes.matching import MatchedSets, gene_sets
 from littoral_models.numerics.arrays import Array
 from littoral_models.numerics.parallel import in_threads
 from littoral_models.numerics.statistics import FALSE_DISCOVERY_RATE
-from littoral_services.analytics import selection
+from littoral_services.analytics import levels, selection
 from littoral_services.analytics.gradients import find_trajectory as find_trajectory
 from littoral_services.analytics.gradients import pseudospace as pseudospace
 from littoral_services.analytics.scene import MIXED_MODEL, OWN_EXPRESSION, Scene, significant
@@ -67,14 +67,18 @@ class _Design:
 
 def differential_expression(request: messages.DifferentialExpressionRequest, context: Context) -> Output:
     view = context.open(request.source)
-    data, design = selection.expression_of(view, stratified=True), _design(request, view)
-    if request.states or request.each_state:
+    by_state, design = request.states or request.each_state, _design(request, view)
+    is_counts = view.dataset.values == "counts" or by_state
+    data = selection.expression_of(view, stratified=True) if is_counts else levels.levels_of(view)[0]
+    if by_state:
         return _within_states(Scene(view, named=request.states), data, design, request.states, context)
     contrasts = _contrasts(view, data, design, request.seed, context)
 
     def test(region: int) -> tuple[pd.DataFrame, Array]:
         pair = contrasts.contrast(region)
-        genes = differential.differential_expression(data.genes, pair)
+        genes = (differential.differential_expression if is_counts else differential.differential_levels)(
+            data.genes, pair
+        )
         return genes.iloc[np.lexsort((-genes["wilcoxon_z"].abs(), ~(genes["fdr"] < FALSE_DISCOVERY_RATE)))], pair.sides
 
     table, regions = _each_region(design, test, context)
@@ -82,7 +86,13 @@ def differential_expression(request: messages.DifferentialExpressionRequest, con
     notes = [WITHIN_SECTIONS, *_untested(regions, design.by)]
     if "spill_over" in table and (count := table["gene"][table["spill_over"]].nunique()):
         notes.append(f"Spill-over could account for most of the difference in {count} gene(s): see spill_over.")
-    caption = "Colour is the fold change in that region, and size the share of spots or cells with the gene."
+    shown = "spots or cells with the gene" if is_counts else "cells above the marker's gate"
+    caption = f"Colour is the fold change in that region, and size the share of {shown}."
+    tested = (
+        "Genes were tested for differential expression."
+        if is_counts
+        else levels.WITHIN + levels.AROUND * ("spill_over" in table)
+    )
     chart = Chart(
         "dots",
         "Genes that differ most",
@@ -103,7 +113,7 @@ def differential_expression(request: messages.DifferentialExpressionRequest, con
         facts={"genes_tested": table.dropna(subset="p_value")["gene"].nunique(), "differences": len(found)},
         notes=tuple(notes),
         charts=(chart, VOLCANO),
-        method=f"Genes were tested for differential expression. {MIXED_MODEL} Wilcoxon statistics are also given.",
+        method=f"{tested} {MIXED_MODEL} Wilcoxon statistics are also given.",
     )
 
 
@@ -233,7 +243,7 @@ def _design(request: Comparison, view: View) -> _Design:
 def _contrasts(view: View, data: Expression, design: _Design, seed: int, context: Context) -> Contrasts:
     data, labels, around = selection.with_spillover(view, data), design.labels.codes, None
     if view.allows_spillover and data.positions is not None and not design.focal.all():
-        view.counts_used, around = COVARIATE, Surroundings.of(data, labels, design.focal)
+        view.counts_used, around = COVARIATE * data.is_counts, Surroundings.of(data, labels, design.focal)
     return Contrasts(data, labels, design.regions, design.versus, seed, context.monitor, around)
 
 

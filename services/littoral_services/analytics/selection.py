@@ -39,8 +39,8 @@ def expression_of(view: View, sections: Array | None = None, *, stratified: bool
     if data.values != "counts":
         raise InputError(
             "NOT_COUNTS",
-            "This analysis needs counts of genes, and these data are intensities. Types, zones, composition and "
-            "contacts work on intensities.",
+            "This analysis needs counts of genes, and these data are intensities. Types, zones, contacts, "
+            "differential expression and comparisons of groups work on intensities.",
         )
     codes = view.section_codes if sections is None else sections
     inside = tissue_sections(view) >= 0

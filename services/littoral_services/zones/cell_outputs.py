@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from littoral.store.cautions import RANK, Rank, caution_table, whole_caution
+from littoral.store.frozen_types import AGREEMENT
 from littoral.store.meanings import (
     KEY,
     MODEL,
@@ -25,11 +27,13 @@ from littoral.store.view import View
 from littoral_models.analytics.status import OK
 from littoral_models.cells.annotation import Annotation
 from littoral_models.cells.calls import UNKNOWN, distinct_types
+from littoral_models.cells.lineage_check import MISLABELLED
 from littoral_models.cells.naming import is_numbered
 from littoral_services.shared.amending import counts_table
 
 NOVEL, DOUBLET = "like nothing that the model learned from", "likely doublet"
-STABLE = 0.5
+UNSUPPORTED = "its markers contradict its likeliest type"
+STABLE, GIVEN_BACK = 0.5, 0.95
 LINEAGE_CHART = Chart("map", "Lineages", "cell_lineage", caption="The broad class of each cell, typed or not.")
 CHARTS = (
     Chart("map", "Cell types", "cell_type"),
@@ -67,7 +71,18 @@ MEANINGS: dict[str, Meaning] = {
     ),
     "reference_latent": Table({"cell_type": "cell_type"}, "input"),
     "cell_marker_audit": Table({"state": "cell_type"}, "input"),
-    **dict.fromkeys(("unresolved_types", "platform_efficiency", "cell_gene_renamings"), OF_FIT),
+    "type_checks": Table({"cell_type": "cell_type"}, "input"),
+    AGREEMENT: Table(
+        {
+            "cell_type": "cell_type",
+            "cells": SUM,
+            "given_back": mean("cells"),
+            "unseen_cells": SUM,
+            "unseen_right": mean("unseen_cells"),
+        },
+        "fit",
+    ),
+    **dict.fromkeys(("reference_check", "unresolved_types", "platform_efficiency", "cell_gene_renamings"), OF_FIT),
     MODEL: Model("cell_type", {"classes": "cell_type"}, pools=True, classes="lineages", count="cell_types"),
 }
 
@@ -91,6 +106,24 @@ def types_output(
         if unstable := [name for name, value in zip(found.classes, found.stability, strict=True) if value < STABLE]:
             listed = mentions("cell_type", unstable)
             notes.append(f"These clusters shade into others, so their borders are uncertain: {listed}.")
+    facts = type_facts(columns)
+    if checks := [(name, *verdict) for name, verdict in found.verdicts.items() if name]:
+        table = caution_table("cell_type", checks)
+        tables["type_checks"] = table.assign(
+            **{RANK: np.where(table["verdict"] == MISLABELLED, Rank.SERIOUS, Rank.DOUBT)}
+        )
+        notes += [f"{mention('cell_type', name)} is {verdict}: {reason}." for name, verdict, reason in checks]
+    if whole := found.verdicts.get(""):
+        tables["reference_check"] = whole_caution("reference", *whole)
+        notes.append(f"Check the reference: {whole[1]}.")
+    if (agreement := found.tables.get(AGREEMENT)) is not None:
+        facts["labels_given_back"] = share = float(np.average(agreement["given_back"], weights=agreement["cells"]))
+        if unseen := agreement["unseen_cells"].sum():
+            facts["unseen_labels_right"] = float((agreement["unseen_right"] * agreement["unseen_cells"]).sum() / unseen)
+        if share < GIVEN_BACK:
+            notes.append(
+                f"The model gives back only {share:.0%} of the labels. The rest do not follow from expression."
+            )
     if novel := int((columns["cell_type_status"] == NOVEL).sum()):
         notes.append(f"{novel:,} cells resemble nothing that the model learned from, and are unknown.")
     if any(found.lineages):
@@ -99,8 +132,8 @@ def types_output(
         columns=columns,
         matrices={"cell_latent": latent},
         tables=tables | found.tables,
-        model=found.classifier.to_arrays() if found.classifier else None,
-        facts=type_facts(columns),
+        model=found.model,
+        facts=facts,
         notes=tuple(notes),
         charts=(*CHARTS[:1], *[LINEAGE_CHART] * any(found.lineages), *CHARTS[1:]),
         method=method,
@@ -130,21 +163,23 @@ def _type_columns(found: Annotation, set_aside: pd.Categorical, least_confidence
     calls, typed = found.calls, np.asarray(set_aside.isna())
     # In a fresh fit, the outlying cells are among those that it learned from.
     novel, doubtful = typed & calls.is_novel & found.is_frozen, typed & (calls.confidence < least_confidence)
-    types = distinct_types([*found.types, *([UNKNOWN] if (doubtful | novel).any() else [])])
+    withheld = doubtful | novel | (unsupported := typed & calls.is_unsupported)
+    types = distinct_types([*found.types, *([UNKNOWN] if withheld.any() else [])])
     unknown = types.index(UNKNOWN) if UNKNOWN in types else -2
-    reasons = set_aside.add_categories(["like no known type", "low confidence", NOVEL, OK])
+    reasons = set_aside.add_categories(["like no known type", "low confidence", UNSUPPORTED, NOVEL, OK])
     reasons[doubtful] = "low confidence"
+    reasons[unsupported] = UNSUPPORTED
     reasons[typed & (calls.best == unknown)] = "like no known type"
     reasons[novel] = NOVEL
     # Such a cell's runner-up is the type that it would have had.
-    withheld = (doubtful | novel) & (calls.best != unknown)
+    withheld &= calls.best != unknown
     best, second = np.where(withheld, unknown, calls.best), np.where(withheld, calls.best, calls.second)
     # A type that the atlas does not recognise is its own lineage, but a cluster's number says nothing.
     names = [
         own or (UNKNOWN if is_numbered(name) else name) for own, name in zip(found.lineages, found.classes, strict=True)
     ]
-    lineages = distinct_types([*names, *[UNKNOWN] * bool(novel.any())])
-    lineage = np.where(novel, len(lineages) - 1, np.array([lineages.index(name) for name in names])[calls.lineages])
+    lineages = distinct_types([*names, *[UNKNOWN] * bool((is_lost := novel | unsupported).any())])
+    lineage = np.where(is_lost, len(lineages) - 1, np.array([lineages.index(name) for name in names])[calls.lineages])
     lineages = tuple(name if name in (*found.lineages, UNKNOWN) else mention("cell_type", name) for name in lineages)
     return pd.DataFrame(
         {

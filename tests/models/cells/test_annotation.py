@@ -10,12 +10,16 @@ from littoral_models.cells import annotation, sample
 from littoral_models.cells.batches import batch_corrected
 from littoral_models.cells.calls import UNKNOWN
 from littoral_models.cells.groups import group_profiles
-from littoral_models.cells.intensities import annotate_intensities, bright_debris
 from littoral_models.cells.learning import logistic_regression
 from littoral_models.cells.marker_tables import marker_tables
 from littoral_models.cells.naming import Markers
 from littoral_models.cells.platform import fit_platform
-from littoral_models.cells.reference import prepare_reference, require_shared_genes
+from littoral_models.cells.reference import (
+    prepare_reference,
+    reference_from_profiles,
+    require_shared_genes,
+    sample_labelled,
+)
 from littoral_models.errors import InputError
 
 TYPES, GENES = 5, 100
@@ -50,7 +54,7 @@ def listed(columns):
 
 
 def called(found):
-    return np.array(found.types)[found.calls.best]
+    return found.labels
 
 
 @pytest.fixture(scope="module")
@@ -115,11 +119,13 @@ def test_whole_transcriptomes_are_cut_to_the_genes_that_tell_types_apart():
 def test_a_frozen_model_types_a_new_section_that_lacks_a_few_genes(transferred):
     counts, types = draw([100] * TYPES, 120, EFFICIENCY, seed=9)
     columns = np.where(np.arange(GENES) % 10 == 3, -1, np.arange(GENES))
-    found = annotation.annotate_with_model(cells_of(counts), transferred.classifier, columns)
+    found = annotation.annotate_with_model(cells_of(counts), annotation.load_classifier(transferred.model), columns)
     assert (called(found) == NAMES[types]).mean() > 0.9
     assert "10 of the model's genes" in found.notes[0]
     with pytest.raises(InputError, match="lack 55 of the model's 100 genes"):
-        annotation.annotate_with_model(cells_of(counts), transferred.classifier, np.where(columns < 50, columns, -1))
+        annotation.annotate_with_model(
+            cells_of(counts), annotation.load_classifier(transferred.model), np.where(columns < 50, columns, -1)
+        )
 
 
 def test_clusters_are_pure(tissue):
@@ -146,17 +152,6 @@ def test_the_sample_keeps_a_type_that_a_plain_draw_would_miss(monkeypatch):
     assert drawn[:, -1].nnz >= 8
 
 
-def test_intensities_are_named_despite_staining_that_differs_between_sections():
-    rng = np.random.default_rng(0)
-    types, sections = rng.integers(TYPES, size=1500), np.repeat([0, 1], 750)
-    bright = np.arange(12) // 2 == types[:, None]
-    values = rng.lognormal(2 * bright, 0.4) * rng.lognormal(3, 2, 12) * rng.lognormal(0, 0.5, (2, 12))[sections]
-    markers = {name: np.array([2 * code, 2 * code + 1]) for code, name in enumerate(NAMES)}
-    found = annotate_intensities(cells_of(sparse.csr_matrix(values)), sections, listed(markers))
-    assert (called(found) == NAMES[types]).mean() > 0.97
-    assert found.classifier is None
-
-
 @pytest.mark.parametrize("labels", [["T"] * 100, [f"cell {number}" for number in range(100)], [None] * 100])
 def test_a_column_that_is_not_of_types_is_refused(labels):
     with pytest.raises(InputError, match="Name a column of cell types"):
@@ -169,15 +164,6 @@ def test_a_small_panel_needs_fewer_shared_genes():
         require_shared_genes(30, 400, "reference")
 
 
-def test_debris_that_glows_in_every_channel_is_found_and_no_cell_is():
-    rng = np.random.default_rng(0)
-    types, sections = rng.integers(0, 3, 1200), np.arange(2).repeat(600)
-    values = (1 + 15 * np.eye(4)[types].repeat(2, axis=1)) * rng.lognormal(0, 0.4, (1200, 8))
-    values[:3] = 60
-    cells = cells_of(sparse.csr_matrix(values * (1 + 4 * sections)[:, None]))
-    assert np.flatnonzero(bright_debris(cells, sections)).tolist() == [0, 1, 2]
-
-
 @pytest.mark.parametrize(("genes", "rate"), [(60, 3.0), (300, 0.5), (900, 0.1)])
 def test_noise_has_no_clusters(genes, rate):
     rng = np.random.default_rng(genes)
@@ -185,15 +171,10 @@ def test_noise_has_no_clusters(genes, rate):
     assert annotation.annotate_by_clustering(cells_of(sparse.csr_matrix(counts, dtype=np.float32))).types == (UNKNOWN,)
 
 
-def test_noise_in_intensities_has_no_clusters():
-    values = sparse.csr_matrix(np.random.default_rng(0).lognormal(2, 0.4, (1200, 20)))
-    assert annotate_intensities(cells_of(values), np.zeros(1200, int)).types == (UNKNOWN,)
-
-
 def test_a_frozen_model_knows_cells_unlike_any_that_it_saw():
     fitted = annotation.annotate_by_clustering(cells_of(draw([300, 300, 0, 300, 300], 150)[0]))
     counts, types = draw([200] * TYPES, 150, seed=3)
-    stored = annotation.load_classifier(fitted.classifier.to_arrays())
+    stored = annotation.load_classifier(fitted.model)
     is_novel = annotation.annotate_with_model(cells_of(counts), stored, np.arange(GENES)).calls.is_novel
     assert is_novel[types == 2].mean() > 0.9
     assert is_novel[types != 2].mean() < 0.01
@@ -238,3 +219,41 @@ def test_the_regression_agrees_with_scikit_learn():
     weights, bias = logistic_regression(features, np.eye(TYPES, dtype=np.float32)[types], 10)
     theirs = LogisticRegression(C=0.1, max_iter=500).fit(features, types).predict_proba(features)
     np.testing.assert_allclose(softmax(features @ weights + bias, axis=1), theirs, atol=0.02)
+
+
+def test_a_rare_type_does_not_grow_on_cells_that_lack_its_markers():
+    counts, types = draw([300, 300, 150, 300, 300], 150)
+    dense, rare = counts.toarray(), MARKERS["NK"][:3]
+    lacking = (types == 2) & (np.arange(len(types)) % 2 == 0)  # like that type in every gene but its listed ones
+    dense[np.ix_(types != 2, rare)] = dense[np.ix_(lacking, rare)] = 0
+    found = annotation.annotate_from_markers(cells_of(sparse.csr_matrix(dense)), listed(MARKERS | {"NK": rare}))
+    assert (called(found)[(types == 2) & ~lacking] == "NK").mean() > 0.9
+    assert (called(found)[lacking] == "NK").mean() < 0.05
+    frozen = annotation.load_classifier(found.model)
+    again = annotation.annotate_with_model(cells_of(sparse.csr_matrix(dense)), frozen, np.arange(GENES))
+    assert (called(again) == called(found)).mean() > 0.99
+
+
+def test_a_shallow_cell_takes_its_clusters_type():
+    counts, types = draw([300] * TYPES, 25)
+    markers = {name: genes[:2] for name, genes in MARKERS.items()}
+    lacking = counts.toarray()[np.arange(len(types))[:, None], np.array([*markers.values()])[types]].sum(axis=1) == 0
+    found = annotation.annotate_from_markers(cells_of(counts), listed(markers))
+    assert lacking.sum() > 50 and (called(found) == NAMES[types])[lacking].mean() > 0.6
+
+
+def test_mean_profiles_serve_as_a_reference(tissue):
+    counts, types = draw([100] * TYPES, 1000, seed=5)
+    profiles = pd.DataFrame(counts.toarray()).groupby(NAMES[types]).mean()
+    found = annotation.annotate_from_reference(
+        cells_of(tissue[0]), reference_from_profiles(profiles, np.arange(GENES), 120, 0)
+    )
+    assert (called(found) == NAMES[tissue[1]]).mean() > 0.95
+
+
+def test_labels_that_expression_does_not_tell_are_known_by_the_held_out_cells(tissue):
+    rng = np.random.default_rng(0)
+    names = np.where(tissue[1] == 4, rng.choice(["left", "right"], len(tissue[1])), NAMES[tissue[1]])
+    labelled = sample_labelled(pd.Series(names), np.ones(len(names), bool), rng)
+    right = pd.Series(annotation.learn_labels(cells_of(tissue[0]), labelled)[1])
+    assert right[tissue[1] != 4].mean() > 0.9 and right[tissue[1] == 4].mean() < 0.65

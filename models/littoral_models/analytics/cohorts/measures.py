@@ -11,6 +11,7 @@ from littoral_models.analytics.cohorts.design import Cohort
 from littoral_models.analytics.cohorts.survival import cox
 from littoral_models.analytics.neighbourhood.colocalisation import pair_table, stratum_graphs
 from littoral_models.analytics.programmes import state_specific
+from littoral_models.analytics.programmes.differential import LEVEL_FLOOR
 from littoral_models.analytics.programmes.inputs import Expression
 from littoral_models.analytics.programmes.spillover import Covariate, less_spillover, modelled
 from littoral_models.analytics.signalling.partners import (
@@ -158,6 +159,23 @@ def compare_expression(cohort: Cohort, data: Expression, chosen: Array, monitor:
     return Comparison(
         _with_skipped(tests, skipped), PatientValues(features, np.where(enough[:, None], per_million, np.nan))
     )
+
+
+def compare_levels(cohort: Cohort, data: Expression, chosen: Array, monitor: Monitor = SILENT) -> Comparison:
+    """The same for the mean intensities of proteins. The median ratio takes out each patient's overall brightness."""
+    members = indicator(np.where(chosen, cohort.units, -1), len(cohort.unit_table))
+    sizes = members.getnnz(axis=1)[:, None]
+    means = ratio(
+        data.sums(members, monitor).toarray().astype(np.float64) * data.shared, sizes * (sizes >= FEWEST_ROWS)
+    )
+    means[~(enough := np.nansum(means, axis=1) > 0)] = np.nan
+    if enough.any():
+        means[enough] /= _size_factors(means[enough])[:, None]
+    features, usual = pd.DataFrame({"gene": data.genes}), means[enough].sum(axis=0) / max(enough.sum(), 1)
+    seen = means[:, usual > 0]
+    tests = compare(cohort, features[usual > 0], np.log2(seen + LEVEL_FLOOR * usual[usual > 0]), seen)
+    skipped = features[usual <= 0].assign(status=np.where(data.shared[usual <= 0], "no signal", UNMEASURED))
+    return Comparison(_with_skipped(tests, skipped), PatientValues(features, means))
 
 
 def _less_spillover(cohort: Cohort, used: Array, sums: Array, covariate: Covariate) -> Array:

@@ -13,7 +13,7 @@ from littoral_models.analytics.programmes.spillover import Surroundings, less_sp
 from littoral_models.analytics.strata import crossed
 from littoral_models.analytics.units import Tiling, Units, shared_strata
 from littoral_models.errors import InputError
-from littoral_models.genes.expression import log_normalise, row_totals
+from littoral_models.genes.expression import log_normalise
 from littoral_models.genes.ranking import rank_genes
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, Sparse, blocks, indicator, sample_rows
@@ -127,14 +127,16 @@ class Contrasts:
         for span, block in blocks(data.counts):
             monitor.report("Reading counts", span.start, len(drawn))
             sums += indicator(np.where(self._labels[span] >= 0, self._groups[span], -1), sums.shape[0]) @ block
-            totals.append(row_totals(block))
+            totals.append(data.sizes(block))
             sample.append(block[chosen := drawn[span] & (totals[-1] > 0)])
             if data.spillover and data.spillover.removed is not None:  # ranks can take no covariate
                 sample[-1] -= data.spillover.removed[span][chosen]
         self._sums = sums.toarray() if sums.nnz > DENSE_ENOUGH * np.prod(sums.shape) else sums
         self._totals = np.concatenate(totals).astype(np.float64) * data.inside
         self._sample = np.flatnonzero(drawn & (self._totals > 0))
-        self._logged = log_normalise(sparse.vstack(sample, format="csr"), typical_depth(self._totals))
+        values = sparse.vstack(sample, format="csr")
+        self._logged = log_normalise(values, typical_depth(self._totals)) if data.is_counts else values.log1p()
+        self._gated = data.positive and sparse.csr_matrix(data.positive(self._sample, values), dtype=np.float32)
 
     def _rank(self, regions: list[int]) -> None:
         labels = self._labels[self._sample]
@@ -145,5 +147,6 @@ class Contrasts:
         rows = np.sort(np.r_[own, others])
         codes = np.select([labels[rows] == region for region in regions], range(len(regions)), -1)
         ranking = rank_genes(self._logged[rows], codes, len(regions))
+        shown = ranking if self._gated is None else rank_genes(self._gated[rows], codes, len(regions))
         for at, region in enumerate(regions):
-            self._ranks[region] = ranking.z[at], np.stack([ranking.detected_in_rest[at], ranking.detected[at]])
+            self._ranks[region] = ranking.z[at], np.stack([shown.detected_in_rest[at], shown.detected[at]])

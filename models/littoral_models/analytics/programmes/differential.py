@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc
+from scipy.special import betainc, stdtr
 
 from littoral_models.analytics.mixed_model import MixedModel
 from littoral_models.analytics.programmes.contrasts import Contrast
@@ -13,6 +13,7 @@ from littoral_models.numerics.statistics import benjamini_hochberg, ratio
 
 FEWEST_COUNTS = 10
 LEAST_FLAGGED_FOLD = 1.25
+LEVEL_FLOOR = 1e-3  # of a marker's level, which keeps a fold change finite
 
 
 def differential_expression(genes: Array, pair: Contrast, monitor: Monitor = SILENT) -> pd.DataFrame:
@@ -40,14 +41,49 @@ def differential_expression(genes: Array, pair: Contrast, monitor: Monitor = SIL
             ),
         }
     )
+    return _with_spillover(table, pair, enough, "per_million", 1e6)
+
+
+def differential_levels(markers: Array, pair: Contrast, monitor: Monitor = SILENT) -> pd.DataFrame:
+    """The same for levels of protein, which are means over cells and have no counting noise."""
+    other, own = pair.model.side_weights @ pair.counts
+    p = np.maximum(pair.model.side_p_values(pair.counts, own - other, monitor), _t_test(pair.model, pair.counts))
+    floor = LEVEL_FLOOR * (own + other) + 1e-12
+    table = pd.DataFrame(
+        {
+            "gene": markers,
+            "log2_fold_change": np.log2((own.clip(0) + floor) / (other.clip(0) + floor)),
+            "level": own,
+            "level_versus": other,
+            "share_detected": pair.detected[1],
+            "share_detected_versus": pair.detected[0],
+            "wilcoxon_z": pair.wilcoxon_z,
+            "p_value": p,
+            "fdr": benjamini_hochberg(p),
+            "status": np.where(np.isnan(p), "no variation within sections", OK),
+        }
+    )
+    return _with_spillover(table, pair, np.isfinite(p), "level", 1)
+
+
+def _with_spillover(table: pd.DataFrame, pair: Contrast, enough: Array, rate: str, unit: float) -> pd.DataFrame:
     if pair.raw_rates is None:
         return table
-    other, own, left = *pair.raw_rates, own - other
+    (other, own), left = pair.raw_rates, (table[rate] - table[f"{rate}_versus"]).to_numpy() / unit
     share = 1 - ratio(left * np.sign(own - other), np.abs(own - other), 1).clip(0, 1)
     is_spilled = enough & (share > 0.5) & (np.maximum(own, other) >= LEAST_FLAGGED_FOLD * np.minimum(own, other))
-    return table.assign(
-        per_million=own * 1e6, per_million_versus=other * 1e6, spill_over_share=share, spill_over=is_spilled
-    )
+    raw = {rate: own * unit, f"{rate}_versus": other * unit}
+    return table.assign(**raw, spill_over_share=share, spill_over=is_spilled)
+
+
+def _t_test(model: MixedModel, sums: Array) -> Array:
+    """Of the difference that is reported, between units: the mixed model's slope can stand out where that is nil."""
+    sides, weights = model.units.labels + 2 * model.units.strata, np.diff(model.side_weights, axis=0)[0]
+    members, exposure = indicator(sides, sides.max() + 1), model.exposure[:, None]
+    residuals = sums - exposure * ratio(members @ sums, members @ exposure, 0)[sides]
+    freedom = max(len(sides) - len(np.unique(sides)), 1)
+    variance = (residuals**2 / exposure).sum(axis=0) / freedom * (weights**2 @ exposure)
+    return np.asarray(2 * stdtr(freedom, -np.abs(weights @ sums) / np.sqrt(variance + 1e-30)))
 
 
 def _quasi_binomial(model: MixedModel, counts: Array, difference: Array) -> Array:

@@ -1,5 +1,6 @@
 """The counts that gene-level analyses read, with where each row lies."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,16 @@ class Expression:
     inside: Array | bool = True  # whether each row lies under tissue
     finer: Array | None = None  # codes that divide the sections by patient and core
     spillover: Spillover | None = None  # given only with raw counts
+    # Given only where `counts` holds levels of protein: for some rows and their levels, which are above the gates.
+    positive: Callable[[Array, Sparse], Array] | None = None
+
+    @property
+    def is_counts(self) -> bool:
+        return self.positive is None
+
+    def sizes(self, block: Counts) -> Array:
+        """What each row's values are relative to: its total count, or for protein the cell itself."""
+        return row_totals(block) if self.is_counts else np.ones(block.shape[0], np.float32)
 
     @property
     def strata(self) -> Array:
@@ -46,7 +57,7 @@ class Expression:
     @cached_property
     def totals(self) -> Array:
         """Zero outside the tissue, so that analyses leave those rows out as they do empty ones."""
-        return np.asarray(row_totals(self.counts) * self.inside, np.float64)
+        return np.asarray(self.sizes(self.counts) * self.inside, np.float64)
 
     @cached_property
     def depth(self) -> float:

@@ -15,6 +15,7 @@ from littoral_models.numerics.statistics import ratio
 MOST_MOBILITY = 2.0
 # At most this share of the counts of a cell that other types surround is theirs.
 MOST_FOREIGN = 0.5
+MOST_GLARE = 1.0  # a membrane that two cells share can be as bright in the one as in the other
 TOUCHING_CELLS = 6
 
 
@@ -24,6 +25,7 @@ class Covariate:
 
     counts: Array  # units × genes
     most: float
+    dilutes: bool = True  # as foreign counts do a cell's own
 
 
 def modelled(spillover: Spillover, members: Sparse, totals: Array) -> Covariate:
@@ -38,6 +40,7 @@ class Surroundings:
     examples: Array  # one row of each group: the tested cells of a label in a stratum
     counts: Array  # groups × genes
     totals: Array  # of all touching cells
+    is_counts: bool
 
     @staticmethod
     def of(data: Expression, labels: Array, focal: Array) -> "Surroundings":
@@ -46,12 +49,16 @@ class Surroundings:
         _, examples, groups = np.unique(crossed(data.strata, [labels]), return_index=True, return_inverse=True)
         members = indicator(np.where(labels >= 0, groups, -1), len(examples))
         touching = members @ neighbour_graph(positions, placed, TOUCHING_CELLS)
-        return Surroundings(examples, data.sums(touching.multiply(~focal)).toarray(), touching @ data.totals)
+        return Surroundings(
+            examples, data.sums(touching.multiply(~focal)).toarray(), touching @ data.totals, data.is_counts
+        )
 
     def covariate(self, sides: Array, unit_sides: Array, exposure: Array) -> Covariate:
         members = indicator(sides[self.examples], 2)
         rates = ratio(members @ self.counts, (members @ self.totals)[:, None], 0)
-        return Covariate(exposure[:, None] * rates[unit_sides], MOST_FOREIGN)
+        return Covariate(
+            exposure[:, None] * rates[unit_sides], MOST_FOREIGN if self.is_counts else MOST_GLARE, self.is_counts
+        )
 
 
 def less_spillover(
@@ -65,8 +72,7 @@ def less_spillover(
     within, is_seen = ratio(exposure, (members @ exposure)[strata], 0)[:, None], (members @ counts > 0)[strata]
     best, least = counts, (gaps**2).sum(axis=0)
     for covariate in covariates:
-        # Foreign counts also dilute a cell's own.
-        own = np.maximum(counts.sum(axis=0) - covariate.counts.sum(axis=0), 0)
+        own = np.maximum(counts.sum(axis=0) - covariate.counts.sum(axis=0), 0) * covariate.dilutes
         shift = covariate.counts - np.outer(covariate.counts.sum(axis=1), own / max(own.sum(), 1))
         shift = (shift - within * (members @ shift)[strata]) * is_seen
         moved = contrasts @ shift
