@@ -2,6 +2,7 @@
 
 import io
 
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +74,29 @@ def test_squares_go_to_deconvolve_and_zones(lab, tmp_path):
     fit = lab.deconvolve(squares, markers={"one": ["G0", "G1", "G2"], "two": ["G10", "G11", "G12"]})
     assert ((fit["proportions"]["one"] > 0.5) == is_left).all()
     assert pd.crosstab(lab.find_zones(squares, zones=2)["zone"], is_left).max().sum() > 0.95 * len(is_left)
+
+
+def test_counted_nuclei_give_numbers_of_cells_and_shape_the_prior(lab):
+    rng, genes = np.random.default_rng(0), [f"G{at}" for at in range(30)]
+    cells = rng.multinomial(rng.choice([1, 2, 20], 300), [0.5, 0.3, 0.2])
+    # Every spot is equally deep, so its RNA says nothing of its cells.
+    shares = cells / cells.sum(axis=1, keepdims=True)
+    counts = rng.poisson(shares @ (np.kron(np.eye(3), np.ones(10)) * 3 + 0.3))
+    spots = anndata.AnnData(counts, var=pd.DataFrame(index=genes), obsm={"spatial": rng.uniform(0, 2000, (300, 2))})
+    markers = {name: genes[10 * at : 10 * at + 10] for at, name in enumerate("abc")}
+    plain = lab.deconvolve(spots, markers=markers)
+    spots.obs["counted_nuclei"] = np.r_[np.nan, cells.sum(axis=1)[1:]]
+    fit = lab.deconvolve(spots, markers=markers)
+    before, after = (np.abs(each["proportions"][[*"abc"]] - shares).mean(axis=None) for each in (plain, fit))
+    assert after < before and "cell_numbers" not in plain.matrices
+    numbers = fit["cell_numbers"]
+    assert numbers.iloc[0].isna().all() and np.abs(numbers[[*"abc"]] - cells).mean(axis=None) < 1
+    np.testing.assert_allclose(numbers[1:].sum(axis=1), cells[1:].sum(axis=1), atol=0.01)
+    merged = lab.rename_labels(fit, {"b": "a"})["cell_numbers"]
+    np.testing.assert_allclose(merged["a"], numbers["a"] + numbers["b"], atol=1e-4)
+    spots.obs["counted_nuclei"] = -1
+    with pytest.raises(BadInputError, match="counted_nuclei"):
+        lab.deconvolve(spots, markers=markers)
 
 
 @pytest.mark.skipif(not all(PROGRAMS["chromium"]), reason="chromium or its WebDriver is not on PATH")

@@ -30,11 +30,12 @@ class Spots:
     patches: Array | None = None  # rows × side × side × 3, uint8; all zero where a row has no image
     in_tissue: Array | None = None  # rows that are False get no proportions, and show the ambient RNA
     negative_probes: Array | None = None  # each row's mean count on a negative control probe; NaN where unknown
+    nuclei: Array | None = None  # each row's counted nuclei; NaN where unknown
 
     def only(self, rows: Array) -> "Spots":
         """These rows, in memory. Their sections are numbered afresh."""
         present, sections = np.unique(self.sections[rows], return_inverse=True)
-        names = ("positions", "patches", "in_tissue", "negative_probes")
+        names = ("positions", "patches", "in_tissue", "negative_probes", "nuclei")
         per_row = {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
         measured = None if self.measured is None else self.measured[present]
         counts = take(self.counts, np.sort(rows))[np.argsort(np.argsort(rows))]

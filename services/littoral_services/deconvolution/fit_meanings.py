@@ -7,6 +7,7 @@ from littoral.store.meanings import (
     OF_SECTIONS,
     SHARES,
     STATES,
+    SUM,
     Matrix,
     Meaning,
     Model,
@@ -27,6 +28,7 @@ OVERALL = FIGURES | {"call": first(*SUREST, among="section_states")}
 MEANINGS: dict[str, Meaning] = {
     # The ends of intervals add up too, which can only widen them.
     **dict.fromkeys((STATES, "proportions_low", "proportions_high", "group_proportions"), Matrix(STATES, SHARES)),
+    "cell_numbers": Matrix(STATES, SUM),
     **dict.fromkeys(("presence", "detection", "group_detection"), Matrix(STATES, MAX)),
     "states": Table({"state": STATES, "interval_width": mean(), "rna_per_cell": mean(), **OVERALL}, "fit"),
     "state_groups": Table({"states": STATES, **OVERALL}, "fit"),

@@ -16,6 +16,7 @@ from littoral_models.numerics.arrays import Array
 from littoral_services.deconvolution.fit_meanings import MEANINGS
 from littoral_services.deconvolution.fit_text import method_text, notes_of, whole_faults
 from littoral_services.deconvolution.validation import quick_checks
+from littoral_services.shared.spots import nuclei_of
 
 DECIMALS, DRIVERS = 6, 15
 CALLS = np.array(["uncertain", "present", "absent"])  # by detection_calls' codes
@@ -42,6 +43,7 @@ BACKGROUND_CHART = Chart(
     "background_share",
     caption="The share of a spot's RNA that is ambient or bled into it.",
 )
+NUMBERS_CHART = Chart("map", "Numbers of cells", "cell_numbers", caption="Each state's share, times the spot's nuclei.")
 GROUPS_CHART = Chart(
     "map", "Sums of similar states", "group_proportions", caption="States that the data cannot split well, added up."
 )
@@ -95,19 +97,25 @@ def fit_output(
         "mean_unexplained_share": float(answers.unexplained[analysed].mean()),
         "mean_unassigned_share": float(states["mean_proportion"].iloc[-1]),
     }
+    matrices, nuclei, counting = _matrices(fit, names, group_names), nuclei_of(view), ""
+    if nuclei is not None:
+        matrices["cell_numbers"] = matrices["proportions"].mul(nuclei, axis=0).round(3)
+        counting = " Numbers of cells are the proportions times each spot's counted nuclei"
+        counting += ", which also scaled the prior's expected number of cells." if fit.details else "."
     return Output(
         columns=columns,
-        matrices=_matrices(fit, names, group_names),
+        matrices=matrices,
         tables=tables,
         model=fit.model.to_arrays(),
         facts=facts,
         notes=(*[f"This fit is poor: {faults}."] * bool(faults), *found.notes, *notes_of(fit, tables, columns)),
         charts=(
             *CHARTS,
+            *[NUMBERS_CHART] * (nuclei is not None),
             *[GROUPS_CHART] * bool(group_names),
             *[BACKGROUND_CHART] * bool(np.nanmax(answers.background)),
         ),
-        method=method_text(fit, len(sections), frozen),
+        method=method_text(fit, len(sections), frozen) + counting,
         meanings=MEANINGS,
     )
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from littoral.amending.frozen import carries_names
+from littoral.store.dataset import NUCLEI
 from littoral.store.view import View
 from littoral_models.deconvolution.interface import Spots
 from littoral_models.deconvolution.state_expression import StateExpression
@@ -24,7 +25,18 @@ def spots_of(view: View, *, histology: bool = False) -> Spots:
         np.asarray(data.patches) if histology and data.patches is not None else None,
         data.rows["in_tissue"].ne(False).to_numpy(bool) if "in_tissue" in data.rows else None,
         data.rows["control_counts"].to_numpy(float, na_value=np.nan) / controls if has_controls else None,
+        nuclei_of(view),
     )
+
+
+def nuclei_of(view: View) -> Array | None:
+    """Each spot's counted nuclei, from the reader or the user's own column. NaN where there is no count."""
+    if NUCLEI not in view.column_names:
+        return None
+    column = view.column(NUCLEI)
+    if column.dtype.kind not in "iuf" or not column.dropna().between(0, np.inf, inclusive="left").all():
+        raise InputError("BAD_VALUES", f"The column {NUCLEI} must hold numbers of nuclei, or be empty. Correct it.")
+    return np.asarray(column.to_numpy(np.float32, na_value=np.nan))
 
 
 def require_fit(view: View) -> None:

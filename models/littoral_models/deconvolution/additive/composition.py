@@ -50,7 +50,12 @@ class Surroundings:
 
     @staticmethod
     def of(
-        layout: SpotGraph, amounts: Array, numbers: Array, hyper: Hyperparameters, settings: Settings
+        layout: SpotGraph,
+        amounts: Array,
+        numbers: Array,
+        hyper: Hyperparameters,
+        settings: Settings,
+        nuclei: Array | None = None,
     ) -> "Surroundings":
         """From spots × states: estimates of the amounts, and of the numbers of cells by each spot's own counts."""
         cell_size = hyper.cell_size
@@ -64,6 +69,9 @@ class Surroundings:
         # A shallow spot may hold few cells or capture poorly. Only the second lowers its background, so go halfway.
         sources *= np.sqrt(rna / (sources.sum(axis=1, keepdims=True) + TINY))
         crowding, cell_rna = (cells / np.median(cells)) ** settings.crowding, cell_size[:, None] * (cells / rna)
+        if nuclei is not None and (is_counted := np.isfinite(nuclei)).any():
+            # A spot also holds parts of cells whose nuclei lie outside it, so the level is still learned.
+            crowding[is_counted] = (nuclei[is_counted] + 1) / (np.median(nuclei[is_counted]) + 1)
         # Tumour cells are large and packed, so RNA beyond the section's usual is more likely theirs.
         shares = shares_of(shares * np.exp(layout.within_sections(np.log(rna)[:, None]) * hyper.known.tumour))
         return Surroundings(layout.sections, shares.T, np.stack(rings), sources, rna, crowding, cell_rna)

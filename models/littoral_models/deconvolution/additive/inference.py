@@ -41,6 +41,7 @@ def infer_cells(
     groups: Array,
     settings: Settings,
     monitor: Monitor,
+    nuclei: Array | None = None,
 ) -> Cells:
     """Infer each spot, give its neighbours the result, and infer it again.
 
@@ -51,7 +52,7 @@ def infer_cells(
     numbers, parts = shares_of(amounts / hyper.cell_size) * hyper.cells, list(spans(count, states**2))
     sites, cavities = (Messages(*np.empty((2, states, count), np.float32)) for _ in range(2))
     tuning = tuning[:: -(-len(tuning) // settings.tuning_spots)]
-    context = Surroundings.of(layout, amounts, numbers, hyper, settings)
+    context = Surroundings.of(layout, amounts, numbers, hyper, settings, nuclei)
 
     def swept(span: slice, is_first: bool) -> tuple[Expectation, Posterior, Messages]:
         expected = context[span].expect(hyper, settings)
@@ -75,7 +76,7 @@ def infer_cells(
 
     for stop in in_threads(count_cells, parts):
         monitor.report("Counting cells", stop, count)
-    context = Surroundings.of(layout, amounts, numbers, hyper, settings)
+    context = Surroundings.of(layout, amounts, numbers, hyper, settings, nuclei)
     hyper = retuned(hyper)
     if pictures is not None:
         expert = picture_expert(pictures, shares_of(numbers), shares_of(context.expect(hyper, settings).rates.T))

@@ -107,7 +107,8 @@ def _applied(
         learned.hyper, cells=max(learned.hyper.cells * (len(panel.sample.rows) / len(sample.rows)) ** 0.5, 1)
     )
     tuning = np.searchsorted(rows, sample.rows[status[sample.rows] == ANALYSED])
-    cells = infer_cells(reading, sections, positions, pictures, tuning, hyper, in_groups, settings, monitor)
+    nuclei = None if spots.nuclei is None else spots.nuclei[rows]
+    cells = infer_cells(reading, sections, positions, pictures, tuning, hyper, in_groups, settings, monitor, nuclei)
     del reading["precision"], reading["shift"]
 
     others = np.empty_like(cells.presence)
