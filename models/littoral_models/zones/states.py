@@ -73,15 +73,17 @@ def learn_kinds(features: Array, design: Design, states: Array) -> Array:
     return np.stack([group_means(each, design.kinds) for each in (features - offsets, design.biological(offsets))], 1)
 
 
-def align_batches(features: Array, batches: Array, states: Array, kinds: Array) -> None:
+def align_batches(features: Array, batches: Array, states: Array, kinds: Array | None = None) -> None:
     """Shift each batch, in place, so that its cells lie on the states as those of the nearest kind of section did.
 
     A later section is aligned the same way.
     """
     for rows in section_rows(batches):
         offset = _offset(features[rows], states)
-        kind = ((features[rows].mean(axis=0) - offset - kinds[:, 0]) ** 2).sum(axis=1).argmin()
-        features[rows] -= offset - kinds[kind, 1]
+        if kinds is not None:
+            kind = ((features[rows].mean(axis=0) - offset - kinds[:, 0]) ** 2).sum(axis=1).argmin()
+            offset = offset - kinds[kind, 1]
+        features[rows] -= offset
 
 
 def _offset(features: Array, states: Array) -> Array:
