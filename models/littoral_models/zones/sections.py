@@ -75,7 +75,7 @@ def _pattern(features: Array, positions: Array, batches: Array) -> Array:
     ring = cKDTree(positions, balanced_tree=False).query(positions, range(RING[0] + 1, RING[1] + 1))[1]
     padded = np.r_[centred, np.zeros_like(centred[:1])]  # for a section smaller than the ring
     product = centred.T @ padded[ring].mean(axis=1) / len(centred)
-    return np.asarray(product + product.T) / 2
+    return np.asarray((product + product.T) / 2)
 
 
 def differ_in_make_up(scaled: Array, sections: Array, design: Design) -> bool:
