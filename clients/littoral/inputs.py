@@ -16,6 +16,7 @@ from littoral.readers import MARKER_KINDS, MarkerTable
 from littoral.result import Result
 from littoral.run_record import RESULT_FILE, read_record
 from littoral.store.dataset import Dataset
+from littoral.study_plan import ROW_FILES, STUDY
 from littoral.transport.transfer import Transfers
 from littoral.v1.jobs import JOBS
 from littoral.v1.options_pb2 import Reference
@@ -110,7 +111,8 @@ def require_unedited(job: JobSpec, source: Any, is_markers: bool = False) -> Non
     if not (record := read_record(Path(source).expanduser())):
         return
     writers = (each for each in JOBS.values() if each.command == record.command)
-    main = (each.rows_file or each.command.replace("-", "_") for each in writers)
+    main = [each.rows_file or each.command.replace("-", "_") for each in writers]
+    main = ["labels", *ROW_FILES.values()] if record.command == STUDY.command else main
     for name in (f"{stem}.csv" for stem in (["markers"] if is_markers else main)):
         if name in record.checksums and (record.folder / name).exists() and not record.is_unchanged(name):
             remedy = "give the file itself" if is_markers else "pass it to add_columns"

@@ -71,7 +71,8 @@ class Job:
         """Show progress until it ends. Raises its error, or TimeoutError while it carries on."""
         deadline = float("inf") if timeout is None else time.monotonic() + timeout
         pause = FIRST_WAIT_SECONDS
-        with Progress() as progress:
+        kind = self.last_status.kind
+        with Progress(JOBS[kind].command if kind in JOBS else "") as progress:
             while not self._operation.done:
                 request = messages.WaitOperationRequest(name=self.id)
                 request.timeout.FromNanoseconds(int(1e9 * max(0.001, min(pause, deadline - time.monotonic()))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from google.longrunning import operations_pb2
 
@@ -23,7 +23,8 @@ from littoral.v1.calls import Calls
 from littoral.v1.jobs import JOBS
 
 if TYPE_CHECKING:
-    from littoral.inputs import DataInput, Located
+    from littoral.inputs import DataInput, Located, TableInput
+    from littoral.study import Study
 
 
 def connect(
@@ -88,6 +89,50 @@ class Lab(Calls[Result]):
 
     def _call(self, name: str, /, **arguments: Any) -> Result:
         return self.submit._call(name, **arguments).wait()
+
+    def study(
+        self,
+        source: DataInput,
+        *,
+        markers: TableInput | None = None,
+        reference: DataInput | None = None,
+        label: str | None = None,
+        rows: Literal["spots", "cells"] | None = None,
+        tumour_states: Sequence[str] | None = None,
+        gene_positions: TableInput | None = None,
+        group: str | None = None,
+        control: str | None = None,
+        patient: str | None = None,
+        seed: int | None = None,
+        report: str | Path | None = None,
+    ) -> Study:
+        """Run a whole study of spots or cells. A step that does not apply is skipped, and `steps` says why.
+
+        Args:
+            source: One section, or a sample sheet.
+            markers: Marker genes of each state or type: a file, or the name of a built-in set.
+            reference: Labelled single cells, or a table of mean profiles, in place of markers.
+            label: The reference's column of labels. By default cell_type.
+            rows: What a row of the data is. By default the data say.
+            tumour_states: The states that are tumour. By default as in `find_regions`.
+            gene_positions: Each gene's chromosome and start, for copy number.
+            group: The column of groups to compare. By default group, if there is one.
+            control: The group that others are compared with. By default the first.
+            patient: The column of patients. Give section if each section is a different patient.
+            seed: Seeds every random choice.
+            report: Where to write the report, if anywhere.
+        """
+        options = locals().copy()
+        from littoral.exports.ownership import check_target
+        from littoral.study import run_study
+
+        if report:
+            check_target(report, "report")
+        inputs.require_unedited(JOBS["check_quality"], source)
+        study = run_study(self.submit._call, self.upload(source), options)
+        if report:
+            self.report(study, report)
+        return study
 
     def check(self, analysis: str, /, **arguments: Any) -> dict[str, Any]:
         """Upload and check the inputs of an analysis, such as "deconvolve", without running it."""
@@ -168,7 +213,9 @@ class Lab(Calls[Result]):
         """
         from littoral.plots.options import listed
         from littoral.report import write_report
+        from littoral.study import Study
 
-        views = [result.view for result in ([results] if isinstance(results, Result) else results)]
-        write_report(views, Path(path), listed(genes), listed(columns))
+        results = [results] if isinstance(results, Result) else results
+        skipped = {step: why for each in results if isinstance(each, Study) for step, why in each.skipped.items()}
+        write_report([each.view for each in results], Path(path), listed(genes), listed(columns), skipped)
         return Path(path)

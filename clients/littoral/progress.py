@@ -17,9 +17,11 @@ def time_left(seconds: float | None) -> str:
 
 
 class Progress:
-    """Shows nothing for work that is over at once."""
+    """Shows nothing for work that is over at once, and logs no line twice. `of` tells one job's from another's."""
 
-    def __init__(self) -> None:
+    def __init__(self, of: str = "") -> None:
+        self._of = of
+        self._said: set[tuple[str, ...]] = set()
         self._began = self._logged = time.monotonic()
         self._stage = ""
         self._bar: Any = None
@@ -38,9 +40,13 @@ class Progress:
         if sys.stderr.isatty() or "ipykernel" in sys.modules:
             self._draw(stage, done, total, time_left(seconds_left))
         elif stage != self._stage or now - self._logged > LOG_SECONDS:
-            parts = [stage, f"{done / total:.0%}" if total else "", time_left(seconds_left)]
-            log.info("%s", ", ".join(filter(None, parts)))
-            self._logged = now
+            news = (stage, f"{done / total:.0%}" if total else "")
+            if stage and news not in self._said:
+                log.info(
+                    "%s%s", self._of and f"{self._of}: ", ", ".join(filter(None, [*news, time_left(seconds_left)]))
+                )
+                self._said.add(news)
+                self._logged = now
         self._stage = stage
 
     def _draw(self, stage: str, done: int, total: int, left: str) -> None:

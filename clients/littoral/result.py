@@ -99,6 +99,12 @@ class Result:
             return input_notes(self._transfers, JOBS[self.kind], parameters_of(self._artifact))
         return {"source": self._transfers.reading_notes(self.id)}
 
+    def summary(self) -> pd.DataFrame:
+        """Each state's or cell type's share of the cells, its call, and its verdict with the reason."""
+        from littoral.report.summary import summary
+
+        return summary(self.view)
+
     @property
     def columns(self) -> pd.DataFrame:
         """Labels and numbers for each spot or cell, by id."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from littoral.readers import MARKER_KINDS
 from littoral.readers.options import flag
 
 if TYPE_CHECKING:
+    from littoral.cli.out_folder import OutFolder
     from littoral.lab import Lab
 
 log = logging.getLogger(__name__)
@@ -60,7 +62,15 @@ def _input_files(job: JobSpec, arguments: dict[str, Any]) -> set[Path]:
     return {path for values in given for value in values for path in files_of(value)}
 
 
-def command_for(job: JobSpec) -> click.Command:
+def _run_job(lab: Lab, arguments: dict[str, Any], folder: OutFolder, dry_run: bool) -> tuple[object, str]:
+    if dry_run:
+        return lab.check(folder.job.name, **arguments), "The inputs are in order."
+    submitted = lab.submit._call(folder.job.name, **arguments)
+    log.info("Job %s", submitted.id)
+    return write_outputs(lab, submitted.wait(), folder)
+
+
+def command_for(job: JobSpec, perform: Callable[..., tuple[object, str]] = _run_job) -> click.Command:
     source = job.source_field
     parameters: list[click.Parameter] = [_option(field) for field in job.fields if field is not source]
     markers = next((field.name for field in job.fields if field.reads in MARKER_KINDS), None)
@@ -95,11 +105,7 @@ def command_for(job: JobSpec) -> click.Command:
                 given, reading = read_dataset(given, ReadOptions(**reading)), {}
             require_unedited(job, given)
             arguments[source.name] = lab.upload(given, **reading)
-        if dry_run:
-            return lab.check(job.name, **arguments), "The inputs are in order."
-        submitted = lab.submit._call(job.name, **arguments)
-        log.info("Job %s", submitted.id)
-        return write_outputs(lab, submitted.wait(), folder)
+        return perform(lab, arguments, folder, dry_run)
 
     run.__name__, run.__doc__ = job.command, described
     return connected(*parameters)(run)

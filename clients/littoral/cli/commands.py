@@ -15,6 +15,12 @@ from littoral.contracts import JobSpec
 from littoral.errors import BadInputError, CancelledError, LittoralError, UnavailableError, from_system_error
 from littoral.v1.jobs import JOBS
 
+FIRST_COMMANDS = {
+    "Start here": ["study", "inspect"],
+    "One step at a time": ["check-quality", "deconvolve", "annotate", "zones", "compare-composition"],
+    "Correct a result": ["rename-labels", "subset"],
+    "Show and hand over": ["report", "plot", "export"],
+}
 JOB_HEADINGS = {
     "deconvolution": "Cell states in spots",
     "zones": "Cell types and zones",
@@ -38,6 +44,7 @@ OTHER_COMMANDS = {
     },
 }
 LOCATIONS = {name: place for commands in OTHER_COMMANDS.values() for name, place in commands.items()}
+LOCATIONS["study"] = "study.command"
 JOB_COMMANDS = {job.command: job for job in JOBS.values()}
 
 
@@ -65,15 +72,27 @@ class Commands(click.Group):
             heading: [name for name, job in JOB_COMMANDS.items() if _group_of(job) == service]
             for service, heading in JOB_HEADINGS.items()
         }
-        for heading, names in (groups | {key: list(value) for key, value in OTHER_COMMANDS.items()}).items():
+        every = {"A whole study": ["study"]} | groups | {key: list(value) for key, value in OTHER_COMMANDS.items()}
+        for heading, names in (every if ctx.meta.get("every_command") else FIRST_COMMANDS).items():
             commands = {name: command for name in names if (command := self.get_command(ctx, name))}
             if not commands:
                 continue
             with formatter.section(heading):
                 formatter.write_dl([(name, command.get_short_help_str(150)) for name, command in commands.items()])
+        if not ctx.meta.get("every_command"):
+            formatter.write_paragraph()
+            formatter.write_text(f"`littoral --help-all` lists all {len(self.list_commands(ctx))} commands.")
+
+
+def _help_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        ctx.meta["every_command"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.option("--help-all", is_flag=True, expose_value=False, callback=_help_all, help="List every command and exit.")
 @click.version_option(__version__, prog_name="littoral")
 def littoral() -> None:
     """Find the cell states in spots, and the cell types and zones in single-cell sections.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import platform
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,16 +13,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from littoral import __version__
+from littoral.cli.options import as_table
 from littoral.errors import BadInputError, DamagedError, NotFoundError, explained
 from littoral.v1.jobs import JOBS
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from littoral.cli.out_folder import OutFolder
     from littoral.lab import Lab
     from littoral.result import Result
 
 log = logging.getLogger(__name__)
 LIBRARIES = ("numpy", "pandas", "scipy", "torch", "zarr")
+SUMMARISED = ("deconvolve", "annotate", "validate")
+MOST_NOTES, MOST_STATES, MOST_FILES = 3, 30, 7
+FIRST_FILES = ("report.html", "summary.csv", "proportions.csv", "cell_types.csv", "zones.csv", "result.h5ad")
 
 
 def output_options() -> list[click.Parameter]:
@@ -36,6 +43,7 @@ def write_outputs(lab: Lab, result: Result, folder: OutFolder) -> tuple[dict[str
     from littoral.exports.annotated import write_h5ad
     from littoral.input_files import holds_data
     from littoral.report.page import write_page
+    from littoral.report.summary import worst_first
     from littoral.run_record import MODEL_FILE, REPORT_FILE, RESULT_FILE, write_record
 
     view = result.view
@@ -51,10 +59,25 @@ def write_outputs(lab: Lab, result: Result, folder: OutFolder) -> tuple[dict[str
         if reported:
             write_page([reported], draft / REPORT_FILE)
         folder.give_way(draft)
-        record = write_record(draft, _run_record(result) | {"beside_data": holds_data(folder.path)})
-    for note in result.notes:
+        record = write_record(draft, run_record(result) | {"beside_data": holds_data(folder.path)})
+    states = result.summary() if result.kind in SUMMARISED else None
+    return record, closing_words(states, worst_first(view, view.history[-1:]), folder, record["files"])
+
+
+def closing_words(states: pd.DataFrame | None, notes: Sequence[str], folder: OutFolder, files: Sequence[str]) -> str:
+    """Logs the states and the worst notes, and returns what was written."""
+    if states is not None:
+        shown = states[:MOST_STATES].assign(share=states["share"].map("{:.1%}".format)).astype(object).fillna("-")
+        more = f"\nand {len(states) - MOST_STATES} rarer" * (len(states) > MOST_STATES)
+        log.info("\n%s%s\n", as_table(shown.to_dict("records"), list(states.columns[:-1]))[1], more)
+    for note in notes[:MOST_NOTES]:
         log.info("Note: %s", note)
-    return record, f"Wrote {folder.path}: {', '.join(record['files'])}"
+    if (rest := len(notes) - MOST_NOTES) > 0:
+        place = folder.path / ("report.html" if folder.report else "run.json")
+        log.info("%s in %s.", "1 more note is" if rest == 1 else f"{rest} more notes are", place)
+    named = files if len(files) <= MOST_FILES else [name for name in FIRST_FILES if name in files]
+    others = f" and {len(files) - len(named)} more files" * (len(named) < len(files))
+    return f"Wrote {folder.path}: {', '.join(named)}{others}"
 
 
 def _with_default_analyses(lab: Lab, result: Result) -> Result:
@@ -89,7 +112,7 @@ def _write_tables(result: Result, folder: Path) -> None:
         write_csv(table.rename_axis("id"), folder / f"{Path(name).name}.csv")
 
 
-def _run_record(result: Result) -> dict[str, Any]:
+def run_record(result: Result) -> dict[str, Any]:
     from littoral.exports.provenance import lineage
 
     described = result.describe()

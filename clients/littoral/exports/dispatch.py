@@ -8,6 +8,7 @@ from littoral.errors import BadInputError
 from littoral.exports.annotated import write_h5ad, write_zarr
 from littoral.exports.formats import choose_format
 from littoral.exports.ownership import published
+from littoral.exports.r_list import write_rds
 from littoral.exports.spatial_data import write_spatialdata
 from littoral.exports.spreadsheet import write_csv
 from littoral.exports.tables import write_parquet, write_tables
@@ -18,6 +19,7 @@ WRITERS: dict[str, Callable[[View, Path], None]] = {
     "h5ad": write_h5ad,
     "zarr": write_zarr,
     "spatialdata": write_spatialdata,
+    "rds": write_rds,
     "csv": partial(write_tables, suffix=".csv", write=write_csv),
     "parquet": partial(write_tables, suffix=".parquet", write=write_parquet),
 }

@@ -8,6 +8,7 @@ FORMATS = {
     "h5ad": "one AnnData file, for scanpy and squidpy",
     "zarr": "the same as an AnnData Zarr store",
     "spatialdata": "a SpatialData store",
+    "rds": "plain lists for R, and from there for Seurat",
     "csv": "one table of spots or cells, or a folder with every table",
     "parquet": "the same in Parquet",
     "loupe": "categories for Loupe Browser",

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,12 +42,19 @@ SCRIPTS = (
 
 
 def write_report(
-    views: Sequence[View], path: str | Path, genes: Sequence[str] = (), columns: Sequence[str] = ()
+    views: Sequence[View],
+    path: str | Path,
+    genes: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    skipped: Mapping[str, str] | None = None,
 ) -> None:
-    """One page for these results and everything that they were made from. A shared step appears once."""
+    """One page for these results and everything that they were made from. A shared step appears once.
+
+    `skipped` gives the reason for each step of a study that did not apply.
+    """
     _check_asked([view for view in views if view.has_dataset], genes, columns)
     with published(path, "report") as draft:
-        write_page(views, draft, genes, columns)
+        write_page(views, draft, genes, columns, skipped)
 
 
 def _check_asked(views: Sequence[View], genes: Sequence[str], columns: Sequence[str]) -> None:
@@ -66,12 +73,20 @@ def _check_asked(views: Sequence[View], genes: Sequence[str], columns: Sequence[
             raise BadInputError("BAD_OPTION", f"{name} has {count:,} different values, too many for a labelling.")
 
 
-def write_page(views: Sequence[View], path: Path, genes: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+def write_page(
+    views: Sequence[View],
+    path: Path,
+    genes: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    skipped: Mapping[str, str] | None = None,
+) -> None:
     with TemporaryDirectory() as scratch:
-        _write_page(with_numbered_patients(views, columns, Path(scratch)), path, genes, columns)
+        _write_page(with_numbered_patients(views, columns, Path(scratch)), path, genes, columns, skipped or {})
 
 
-def _write_page(views: Sequence[View], path: Path, genes: Sequence[str], columns: Sequence[str]) -> None:
+def _write_page(
+    views: Sequence[View], path: Path, genes: Sequence[str], columns: Sequence[str], skipped: Mapping[str, str]
+) -> None:
     palette = Palette(views)
     origins = dict.fromkeys(view.rows_id for view in views)
     studies = [Study([view for view in views if view.rows_id == origin], palette, genes, columns) for origin in origins]
@@ -89,6 +104,7 @@ def _write_page(views: Sequence[View], path: Path, genes: Sequence[str], columns
     templates.filters |= {"references": references_in, "key": _key, "percent": percent}
     page = templates.get_template("page.html").generate(
         studies=studies,
+        skipped=skipped,
         style=Markup((assets / "page.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
