@@ -179,6 +179,8 @@ def choose_panel(sample: SpotSample, states: Sequence[State], lists: Lists, sett
         genes.append(telling_genes(references, usable, each).ravel())
     present = lists.shares.any(axis=0)
     guesses = _enriched(sample, shares_of(lists.shares.T[present] ** 2).T)
+    if starts := [state.start for state in states if state.start is not None]:
+        genes.append(telling_genes(np.array(starts), usable, settings.found_genes).ravel())
     genes.append(telling_genes(guesses, usable, settings.following_genes)[~given[present]].ravel())
     return Panel(sample, np.unique(np.concatenate(genes)), lists.markers, usable)
 

@@ -26,6 +26,12 @@ class Prior:
     probe_background: Array  # sections × genes
     amounts: Array  # spots × states, to start from
 
+    def with_rows(self, states: list[int], **rows: Array | float) -> "Prior":
+        arrays = {name: getattr(self, name).copy() for name in rows}
+        for name, values in rows.items():
+            arrays[name][states] = values
+        return replace(self, **arrays)
+
     def without_unassigned(self) -> "Prior":
         rows = {name: values[:-1] for name, values in vars(self).items() if name not in ("probe_background", "amounts")}
         listed = shares_of(self.amounts[:, :-1] + TINY) * self.amounts.sum(axis=1, keepdims=True)
@@ -34,23 +40,20 @@ class Prior:
 
 def profile_prior(panel: Panel, states: Sequence[State], lists: Lists, settings: Settings) -> Prior:
     prior = _from_markers(panel, lists, settings)
-    given = np.flatnonzero([state.reference is not None for state in states])
-    if len(given):
-        prior = _with_references(
-            prior, panel, given, np.array([states[place].reference for place in map(int, given)]), settings
-        )
+    if given := [place for place, state in enumerate(states) if state.reference is not None]:
+        prior = _with_references(prior, panel, given, np.array([states[place].reference for place in given]), settings)
+    found = [place for place, state in enumerate(states) if state.start is not None]
+    if found:
+        # They were found in these spots, so nothing but depth tells their RNA per cell.
+        starts = shares_of(panel.pooled(np.array([states[place].start for place in found])) + TINY)
+        profiles = shares_of(starts + settings.reference_floor * starts.mean(axis=0))
+        prior = prior.with_rows(found, profiles=profiles, spread=settings.marker_spread, level_precision=0)
     if not any(state.has_profile for state in states):
         return prior
-    profiles = np.array(
-        [
-            each if state is None or state.start is None else shares_of(panel.pooled(state.start[None]))[0]
-            for each, state in zip(prior.profiles, [*states, None], strict=True)
-        ]
-    )[:-1]
-    amounts = prior.amounts.copy()
+    amounts, usual = prior.amounts.copy(), shares_of(prior.amounts[:, :-1].sum(axis=0))
     for section, rows, counts in panel.blocks:
-        own = profiles * panel.measured[section] + prior.probe_background[section]
-        basis = Basis(own, own[:0], np.float32(settings.dispersion), shares_of(prior.amounts[:, :-1].sum(axis=0)))
+        own = prior.profiles[:-1] * panel.measured[section] + prior.probe_background[section]
+        basis = Basis(own, own[:0], np.float32(settings.dispersion), usual)
         amounts[rows, :-1] = basis.first_amounts(counts, settings) * (1 - lists.shares[rows, -1:])
     return replace(prior, amounts=amounts)
 
@@ -90,7 +93,7 @@ def _from_markers(panel: Panel, lists: Lists, settings: Settings) -> Prior:
     )
 
 
-def _with_references(prior: Prior, panel: Panel, given: Array, references: Array, settings: Settings) -> Prior:
+def _with_references(prior: Prior, panel: Panel, given: list[int], references: Array, settings: Settings) -> Prior:
     sample, references = panel.sample, np.nan_to_num(references)
     # A reference from the same platform holds the probes' background already, and so leaves none to find.
     totals = (sample.expression * sample.depths.sum())[panel.usable]
@@ -107,21 +110,18 @@ def _with_references(prior: Prior, panel: Panel, given: Array, references: Array
     platform = (totals + 1) / (amounts @ shares_of(levels) + 1)
     distance = np.sqrt(np.cov(np.log(platform), aweights=np.minimum(totals / settings.first_counts, 1) + TINY))
     profiles = shares_of(levels) * platform
-    rows = {
-        "profiles": shares_of(profiles),
-        "spread": settings.reference_spread,
-        "levels": levels,
-        "level_weights": 1 / len(totals),
-        "level_precision": 1 / (settings.reference_level * distance + settings.tail) ** 2,
-    }
-    arrays = {name: getattr(prior, name).copy() for name in rows}
-    # Markers' levels are on another scale than the reference's, so the two cannot be compared.
-    arrays["level_precision"][:] = 0
-    for name, values in rows.items():
-        arrays[name][given] = values
     start = prior.amounts.copy()
     start[:, given] = start[:, given].sum(axis=1, keepdims=True) * shares_of(amounts * profiles.sum(axis=1))
-    return replace(prior, **arrays, probe_background=probes, amounts=start)
+    # Markers' levels are on another scale than the reference's, so the two cannot be compared.
+    prior = replace(prior, level_precision=0 * prior.level_precision, probe_background=probes, amounts=start)
+    return prior.with_rows(
+        given,
+        profiles=shares_of(profiles),
+        spread=settings.reference_spread,
+        levels=levels,
+        level_weights=1 / len(totals),
+        level_precision=1 / (settings.reference_level * distance + settings.tail) ** 2,
+    )
 
 
 def _probe_background(panel: Panel, rates: Array, settings: Settings) -> Array:

@@ -8,6 +8,7 @@ class Settings:
     # Genes, beside the markers.
     reference_genes: int = 40  # for each state that has a reference
     following_genes: int = 60  # for each that has none
+    found_genes: int = 150  # for each that was found in these spots
     least_values: int = 200_000  # with few spots, a reference gives genes until spots × genes reaches this
     least_depth: float = 2000.0  # shallower spots are summed with their neighbours for learning
     # Counts.
@@ -56,7 +57,7 @@ class Settings:
     cells: float = 10.0  # in the median spot, at the start
     most_cells: float = 80.0
     shape: float = 3.0  # of the negative binomial
-    cell_variance: float = 0.33  # of one cell's RNA, relative to its square
+    cell_variance: float = 0.2  # of one cell's RNA, relative to its square
     crowding: float = 0.3  # numbers of cells go with this power of a spot's RNA
     section_cells: float = 2.0  # neighbours' shares are drawn to the section's by this many cells
     hold: float = 1.0  # how far the prior keeps to the shares that known levels give
