@@ -41,10 +41,10 @@ def test_expectation_propagation_agrees_with_exact_enumeration():
     rates, unit = np.full((2, 4), 2.0), np.ones((2, 4), np.float32)
     evidence, sites = Evidence(np.tile(pack(precision[:, :, None]), 4), precision @ observed), broad_sites(rates)
     for _ in range(4):
-        posterior = propagate(evidence, Expectation(unit, 0 * unit, rates), sites, DEFAULTS)
+        posterior = propagate(evidence, Expectation(unit, 0 * unit, rates, 2), sites, DEFAULTS)
         sites = posterior.sites
 
-    chances, pairs = number_prior(rates[0, :1], DEFAULTS), np.indices([len(NUMBERS)] * 2).reshape(2, -1).T
+    chances, pairs = number_prior(rates[0, :1], 2), np.indices([len(NUMBERS)] * 2).reshape(2, -1).T
     variances = Tilted(Messages(unit[0, :1], unit[0, :1]), chances, DEFAULTS).variances[pairs, 0, None] * np.eye(2)
     centres, marginals = NUMBERS[pairs, 0], variances + np.linalg.inv(precision)
     for spot, value in enumerate(observed.T):

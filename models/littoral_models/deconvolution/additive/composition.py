@@ -7,7 +7,7 @@ weight climbs the evidence, so coordinates or an image that say nothing get none
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import digamma, softmax
 
 from littoral_models.deconvolution.additive.likelihood import TINY
 from littoral_models.deconvolution.additive.posterior import NUMBERS, Expectation, Messages, number_prior
@@ -23,6 +23,7 @@ class Known:
     shares: Array  # sections × states: by the markers' counts and levels alone
     trust: Array  # states, from 0 to 1: how far the prior keeps to those shares
     tumour: Array  # states, from 0 to 1
+    shape: float  # the least
     background: Array  # sections × (ambient, bleeding): the least, as spots off the tissue show them
 
 
@@ -32,6 +33,7 @@ class Hyperparameters:
     weights: Array  # of each expert beyond the section
     offsets: Array  # sections × states: they set each state's mean share, which the experts would shift
     cells: float  # in the median spot
+    shape: float  # of the negative binomial: low where states keep apart
     background: Array  # sections × (ambient, bleeding): shares of the usual spot's RNA
     cell_size: Array  # states: RNA in a cell, relative to the usual state's
 
@@ -87,7 +89,7 @@ class Surroundings:
             np.log(self.shares) + hyper.offsets[self.sections].T + np.tensordot(hyper.weights, self.experts, 1), axis=0
         )
         unit = self.cell_rna * ((self.rna - background.sum(axis=0)) / cells)
-        return Expectation(unit, background, shares * cells + TINY)
+        return Expectation(unit, background, shares * cells + TINY, hyper.shape)
 
     def own_numbers(self, expected: Expectation, cavities: Messages, settings: Settings) -> Array:
         """Spots × states: the cells that a spot reports to its neighbours, under a prior that leaves them out."""
@@ -99,16 +101,18 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     """One scoring step up the evidence, with the cavities on the amounts held as they are."""
     expected = context.expect(hyper, settings)
     rates, tilted = expected.rates, expected.numbers(cavities, settings)
-    scaled, chances = cavities.in_cells(expected.unit, expected.background), number_prior(rates, settings)
+    scaled, chances = cavities.in_cells(expected.unit, expected.background), number_prior(rates, hyper.shape)
     mean, variance, surplus = (
         each.reshape(rates.shape) for each in (*tilted.moments(), tilted.number() - NUMBERS[:, 0] @ chances)
     )
     # The slopes of each state's log evidence in its log rate, its log unit and its background.
-    by_rate, pull = surplus / (1 + rates / settings.shape), scaled.shift - scaled.precision * mean
+    by_rate, pull = surplus / (1 + rates / hyper.shape), scaled.shift - scaled.precision * mean
     by_unit, by_background = pull * mean - scaled.precision * variance, pull / expected.unit
     centred = context.experts - (context.experts * rates).sum(axis=1, keepdims=True) / rates.sum(axis=0)
+    by_shape = (digamma(NUMBERS + hyper.shape)[:, 0] @ (tilted.weights - chances)).reshape(rates.shape)
+    by_shape = hyper.shape * (by_shape - surplus / (hyper.shape + rates))
     by_cells = (by_rate - by_unit).clip(-settings.outlier, settings.outlier)
-    step = _scoring_steps(np.r_[centred * by_rate, by_cells[None]], indicator(0 * context.sections, 1))[0]
+    step = _scoring_steps(np.r_[centred * by_rate, [by_shape, by_cells]], indicator(0 * context.sections, 1))[0]
     # Background also leaves less RNA for each of the spot's own cells.
     lost = context.sources.sum(axis=1, keepdims=True) / (context.rna - expected.background.sum(axis=0))
     slopes = (by_background * context.sources - by_unit * lost).clip(
@@ -129,8 +133,9 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     shift = np.log(seen / due) + known.trust * np.log((known.shares + settings.tail) / (seen + settings.tail))
     return replace(
         hyper,
-        weights=hyper.weights + step[:-1],
+        weights=hyper.weights + step[:-2],
         offsets=(hyper.offsets + shift).astype(np.float32),
+        shape=float(np.clip(hyper.shape * np.exp(step[-2]), known.shape, settings.shape)),
         cells=float(np.clip(hyper.cells * np.exp(step[-1]), 1, settings.most_cells)),
         background=(hyper.background + change).clip(known.background, most).astype(np.float32),
     )

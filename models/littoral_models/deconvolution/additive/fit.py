@@ -75,7 +75,8 @@ def learn(
     prior = profile_prior(panel, states, lists, settings)
     if not lists.shares[:, -1].any():
         prior = prior.without_unassigned()
-    best = now = _start(panel, prior, lists, settings)
+    least_shape = settings.shape if all(state.start is None for state in states) else settings.least_shape
+    best = now = _start(panel, prior, lists, least_shape, settings)
     objective: list[float] = []
     for done in range(settings.most_rounds + 1):
         monitor.report("Learning the states", done)
@@ -90,7 +91,7 @@ def learn(
     return Learned(panel, lists, best, objective, False)
 
 
-def _start(panel: Panel, prior: Prior, lists: Lists, settings: Settings) -> Estimate:
+def _start(panel: Panel, prior: Prior, lists: Lists, least_shape: float, settings: Settings) -> Estimate:
     (states, genes), amounts, sums = prior.profiles.shape, prior.amounts, panel.layout.section_sums
     # Any small, distinct factors will do: the rounds turn them towards what the states leave unexplained.
     count = max(min(settings.factors, (min(genes, len(amounts)) - states) // settings.values_a_factor), 0)
@@ -107,10 +108,12 @@ def _start(panel: Panel, prior: Prior, lists: Lists, settings: Settings) -> Esti
     trust = settings.hold * lists.atlas.confidence * lists.atlas.confidence.mean()
     trust, tumour = (np.append(each, 0)[:states].astype(np.float32) for each in (trust, lists.tumour))
     shares = shares_of(sums(shares_of(amounts)))
-    known = Known(shares, trust, settings.tumour_depth * tumour, panel.sample.least_background)
+    known = Known(shares, trust, settings.tumour_depth * tumour, least_shape, panel.sample.least_background)
     size, _ = _cell_sizes(panel, prior, prior.profiles, amounts, np.ones(states), settings)
     background = np.maximum(known.background, np.array([settings.ambient, 0], np.float32))
-    hyper = Hyperparameters(known, np.zeros(2, np.float32), 0 * known.shares, settings.cells, background, size)
+    hyper = Hyperparameters(
+        known, np.zeros(2, np.float32), 0 * known.shares, settings.cells, settings.shape, background, size
+    )
     scores = np.zeros((len(amounts), count), np.float32)
     return Estimate(parameters, hyper, prior.spread, amounts, shares_of(amounts / size) * hyper.cells, scores)
 

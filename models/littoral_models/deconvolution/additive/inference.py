@@ -57,8 +57,8 @@ def infer_cells(
     def swept(span: slice, is_first: bool) -> tuple[Expectation, Posterior, Messages]:
         expected = context[span].expect(hyper, settings)
         start = broad_sites(expected.rates) if is_first else sites[:, span]
-        given, prior = Evidence(*map(to_device, vars(evidence[span]).values())), map(to_device, vars(expected).values())
-        posterior = propagate(given, Expectation(*prior), start.through(to_device), settings)
+        given = Evidence(*map(to_device, vars(evidence[span]).values()))
+        posterior = propagate(given, expected.on_device(), start.through(to_device), settings)
         return expected, posterior, posterior.cavities.through(to_host).in_amounts(expected.unit, expected.background)
 
     def count_cells(span: slice) -> int:

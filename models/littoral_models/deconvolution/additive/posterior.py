@@ -12,7 +12,7 @@ from scipy.special import gammaln
 
 from littoral_models.deconvolution.additive.likelihood import TINY, Evidence
 from littoral_models.deconvolution.additive.settings import Settings
-from littoral_models.numerics.device import DeviceArray, beside, cast, namespace
+from littoral_models.numerics.device import DeviceArray, beside, cast, namespace, to_device
 from littoral_models.numerics.symmetric import sweep, unpack
 
 # The numbers of cells that the prior tells apart. Each stands for those around it.
@@ -47,13 +47,11 @@ class Messages:
         return self.in_cells(1 / unit, -background / unit)
 
 
-def number_prior(rates: DeviceArray, settings: Settings) -> DeviceArray:
+def number_prior(rates: DeviceArray, shape: float) -> DeviceArray:
     """NUMBERS × the flattened `rates`: their negative binomial chances."""
     xp, rates = namespace(rates), rates.ravel()
-    base = (gammaln(NUMBERS + settings.shape) - gammaln(NUMBERS + 1) + np.log(WIDTHS)).astype(np.float32)
-    chances = xp.exp(
-        (beside(base, rates) - beside(NUMBERS, rates) * xp.log1p(settings.shape / rates)).clip(min=FAINTEST)
-    )
+    base = (gammaln(NUMBERS + shape) - gammaln(NUMBERS + 1) + np.log(WIDTHS)).astype(np.float32)
+    chances = xp.exp((beside(base, rates) - beside(NUMBERS, rates) * xp.log1p(shape / rates)).clip(min=FAINTEST))
     chances /= chances.sum(axis=0)
     return chances
 
@@ -95,10 +93,14 @@ class Expectation:
     unit: DeviceArray  # the RNA of one cell
     background: DeviceArray  # the RNA that is not the spot's own
     rates: DeviceArray  # the expected number of cells
+    shape: float  # of their negative binomial
+
+    def on_device(self) -> "Expectation":
+        return Expectation(to_device(self.unit), to_device(self.background), to_device(self.rates), self.shape)
 
     def numbers(self, cavities: Messages, settings: Settings, rates: DeviceArray | None = None) -> Tilted:
         """The posterior of the numbers of cells, from cavities on the amounts."""
-        chances = number_prior(self.rates if rates is None else rates, settings)
+        chances = number_prior(self.rates if rates is None else rates, self.shape)
         return Tilted(cavities.in_cells(self.unit, self.background), chances, settings)
 
 
@@ -139,7 +141,7 @@ def propagate(evidence: Evidence, expected: Expectation, sites: Messages, settin
         precision = (1 / variance - sites.precision[state]).clip(min=NARROWEST)
         shift = mean[state] * (precision + sites.precision[state]) - sites.shift[state]
         cavities[state] = Messages(precision, shift)
-        tilted = Tilted(cavities[state], number_prior(rates[state], settings), settings)
+        tilted = Tilted(cavities[state], number_prior(rates[state], expected.shape), settings)
         target, spread = tilted.moments()
         site = (1 / spread - precision).clip(precision.clip(max=1) / SHARPEST, SHARPEST * (precision + 1))
         # The prior's exact integral under the cavity takes the place of the site's.

@@ -46,8 +46,8 @@ def profile_prior(panel: Panel, states: Sequence[State], lists: Lists, settings:
     if found:
         # They were found in these spots, so nothing but depth tells their RNA per cell.
         starts = shares_of(panel.pooled(np.array([states[place].start for place in found])) + TINY)
-        profiles = shares_of(starts + settings.reference_floor * starts.mean(axis=0))
-        prior = prior.with_rows(found, profiles=profiles, spread=settings.marker_spread, level_precision=0)
+        profiles = shares_of(starts + settings.rare * starts.mean(axis=0))
+        prior = prior.with_rows(found, profiles=profiles, spread=2 * settings.marker_spread, level_precision=0)
     if not any(state.has_profile for state in states):
         return prior
     amounts, usual = prior.amounts.copy(), shares_of(prior.amounts[:, :-1].sum(axis=0))

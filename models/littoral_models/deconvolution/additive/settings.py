@@ -43,7 +43,7 @@ class Settings:
     platform_spread: float = 1.5
     reference_spread: float = 0.25
     reference_floor: float = 0.01  # any state has this part of the average state's level
-    marker_spread: float = 0.6  # of a state that has no reference
+    marker_spread: float = 0.6  # of a state that has no reference; twice this if it was found in the spots
     lacking_spread: float = 0.06  # of another state's marker, where the atlas knows that this class lacks it
     atlas_contrast: float = 0.5  # the atlas's weight in genes that are not markers
     capture_spread: float = 0.6  # between sections
@@ -56,8 +56,9 @@ class Settings:
     # The prior on cells.
     cells: float = 10.0  # in the median spot, at the start
     most_cells: float = 80.0
-    shape: float = 3.0  # of the negative binomial
-    cell_variance: float = 0.2  # of one cell's RNA, relative to its square
+    shape: float = 3.0  # of the negative binomial, at the start and at most
+    least_shape: float = 0.3  # for states that were found in the spots, which keep apart by their making
+    cell_variance: float = 0.25  # of one cell's RNA, relative to its square
     crowding: float = 0.3  # numbers of cells go with this power of a spot's RNA
     section_cells: float = 2.0  # neighbours' shares are drawn to the section's by this many cells
     hold: float = 1.0  # how far the prior keeps to the shares that known levels give
