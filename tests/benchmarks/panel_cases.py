@@ -56,7 +56,7 @@ def panel_scorer():
 def trial_of(source, markers=None, reference=None):
     data = read_dataset(source)
     genes, sections = np.array(data.genes.index), data.rows["section"].cat.codes.to_numpy(int)
-    spots = spots_of(SimpleNamespace(dataset=data, genes=genes, section_codes=sections))
+    spots = spots_of(SimpleNamespace(dataset=data, genes=genes, section_codes=sections, column_names=()))
     spots, index = replace(spots, counts=data.counts[:].astype(np.float32)), GeneIndex(genes)
     if markers is not None:
         lists = match_markers(index, read_input("markers", markers)).columns

@@ -111,6 +111,8 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     centred = context.experts - (context.experts * rates).sum(axis=1, keepdims=True) / rates.sum(axis=0)
     by_shape = (digamma(NUMBERS + hyper.shape)[:, 0] @ (tilted.weights - chances)).reshape(rates.shape)
     by_shape = hyper.shape * (by_shape - surplus / (hyper.shape + rates))
+    # What is held at its bound must not steer the rest.
+    by_shape *= hyper.shape < settings.shape if by_shape.sum() > 0 else hyper.shape > hyper.known.shape
     by_cells = (by_rate - by_unit).clip(-settings.outlier, settings.outlier)
     step = _scoring_steps(np.r_[centred * by_rate, [by_shape, by_cells]], indicator(0 * context.sections, 1))[0]
     # Background also leaves less RNA for each of the spot's own cells.
@@ -119,7 +121,6 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
         -settings.outlier * hyper.cells, settings.outlier * hyper.cells
     )
     known, members = hyper.known, indicator(context.sections, len(hyper.background))
-    # A share that is held at its bound must not steer the other.
     slopes *= ((members @ slopes.sum(axis=1).T > 0) | (hyper.background > known.background))[context.sections].T[
         :, None
     ]

@@ -58,7 +58,7 @@ class Settings:
     most_cells: float = 80.0
     shape: float = 3.0  # of the negative binomial, at the start and at most
     least_shape: float = 0.3  # for states that were found in the spots, which keep apart by their making
-    cell_variance: float = 0.25  # of one cell's RNA, relative to its square
+    cell_variance: float = 0.2  # of one cell's RNA, relative to its square
     crowding: float = 0.3  # numbers of cells go with this power of a spot's RNA
     section_cells: float = 2.0  # neighbours' shares are drawn to the section's by this many cells
     hold: float = 1.0  # how far the prior keeps to the shares that known levels give
