@@ -205,7 +205,7 @@ def annotate_with_model(
     notes = missing_genes_note(classifier.genes, columns)
     rows = sample_rows(cells.candidates, MOST_CELLS, np.random.default_rng(seed))
     sample = take(cells.counts, rows, np.maximum(columns, 0)).multiply(columns >= 0).tocsr().astype(np.float32)
-    return replace(_apply(cells.counts, classifier, columns, sample, seed, monitor), notes=notes, is_frozen=True)
+    return replace(_apply(cells.counts, classifier, columns, sample, seed, monitor, is_frozen=True), notes=notes)
 
 
 def missing_genes_note(genes: Sequence[str], columns: Array) -> tuple[str, ...]:
@@ -231,15 +231,23 @@ def _sample(
 
 
 def _apply(
-    counts: Counts, classifier: Classifier, columns: Array, sample: Sparse, seed: int, monitor: Monitor
+    counts: Counts,
+    classifier: Classifier,
+    columns: Array,
+    sample: Sparse,
+    seed: int,
+    monitor: Monitor,
+    *,
+    is_frozen: bool = False,
 ) -> Annotation:
     monitor.report("Explaining the types")
     sampled = classifier.call(sample)
     return Annotation(
         classifier.classes,
         classifier.lineages,
-        classifier.call(counts, columns, monitor),
+        classifier.call(counts, columns, monitor, judge=is_frozen),
         classifier.to_arrays(),
         TypedSample(log_normalise(sample, median_depth(sample)), sampled.best, classifier.genes),
         {"cell_type_attribution": classifier.explain(sample, sampled, seed)},
+        is_frozen=is_frozen,
     )

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from littoral_models.cells.groups import find_groups, group_profiles, shares
+from littoral_models.cells.groups import find_groups, group_profiles
 from littoral_models.cells.platform import fit_platform
 from littoral_models.cells.sample import FEWEST_CELLS, PILOT_CELLS
-from littoral_models.numerics.arrays import Array, Counts, Sparse, block_of, sample_rows, take
+from littoral_models.numerics.arrays import Array, Counts, Sparse, block_of, sample_rows, shares_of, take
 from littoral_models.numerics.spatial import section_rows
 
 BATCH_CELLS = 1000
@@ -47,6 +47,6 @@ def batch_corrected(counts: Counts, batches: Array, candidates: Array, seed: int
     for own, cells in zip(drawn[1:], others, strict=True):
         seen = np.asarray(cells.sum(axis=0)).ravel()
         logs = np.log(fit_platform(cells, profiles).efficiency)
-        logs = (logs - shares(seen) @ logs) * seen / (seen + PRIOR_COUNTS)
+        logs = (logs - shares_of(seen) @ logs) * seen / (seen + PRIOR_COUNTS)
         factors[batches[own[0]]] = np.exp(-logs).clip(1 / LARGEST_FOLD, LARGEST_FOLD)
     return BatchCorrected(counts, batches, factors)

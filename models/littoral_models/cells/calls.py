@@ -43,8 +43,10 @@ class Classifier(Protocol):
     def lineages(self) -> tuple[str, ...]:
         """Each class's, or "" where it is not known."""
 
-    def call(self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT) -> Calls:
-        """`columns` gives each gene's position in `counts`, or -1. By default they line up."""
+    def call(
+        self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT, *, judge: bool = False
+    ) -> Calls:
+        """`columns` gives each gene's position in `counts`, or -1. By default they line up. `judge` seeks novelty."""
 
     def explain(self, sample: Sparse, calls: Calls, seed: int) -> pd.DataFrame:
         """The genes behind each type, from cells over the model's genes and their calls."""

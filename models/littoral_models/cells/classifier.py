@@ -17,7 +17,6 @@ from littoral_models.cells.calls import (
     record_calls,
 )
 from littoral_models.cells.evidence import NONE, Evidence, load_evidence
-from littoral_models.cells.groups import shares
 from littoral_models.cells.perceptron import Perceptron
 from littoral_models.genes.importance import attribution_table
 from littoral_models.model_files import ModelArrays, damaged_model
@@ -32,6 +31,7 @@ from littoral_models.numerics.arrays import (
     gather,
     group_means,
     runs,
+    shares_of,
 )
 from littoral_models.numerics.parallel import in_threads
 
@@ -58,7 +58,7 @@ def mixture_shares(counts: Array, profiles: Array) -> Array:
     for step in range(MIXTURE_STEPS):
         ratios = amounts @ profiles
         gains = np.divide(counts, ratios, out=ratios) @ transposed + 1e-6
-        amounts = shares(amounts * gains ** (2 if 0 < step < MIXTURE_STEPS - 1 else 1)) + 1e-12
+        amounts = shares_of(amounts * gains ** (2 if 0 < step < MIXTURE_STEPS - 1 else 1)) + 1e-12
     return amounts
 
 
@@ -77,17 +77,19 @@ class ProfileClassifier:
     mixture_weight: float
     most_excess_loss: float
 
-    def read(self, counts: Array, measured: Array | None = None) -> tuple[Array, Array, Array]:
-        """For dense cells over the genes: their centred features, logits and excess loss."""
+    def read(self, counts: Array, measured: Array | None = None, *, judge: bool = False) -> tuple[Array, Array, Array]:
+        """For dense cells over the genes: their centred features, logits and, to `judge` them, excess loss."""
         features, damped_counts = logged(counts, self.depth) - self.centre, damped(counts)
         profiles = (1 - BACKGROUND) * self.profiles + BACKGROUND * self.background
         if measured is not None:
-            features, profiles = features * measured, shares(profiles * measured) + 1e-12
+            features, profiles = features * measured, shares_of(profiles * measured) + 1e-12
         parts = mixture_shares(damped_counts, profiles)
         logits = self.mixture_weight * np.log(parts + LEAST_SHARE) + self.regression.logits(features)
-        return features, logits, _excess_loss(damped_counts, parts @ profiles)
+        return features, logits, _excess_loss(damped_counts, parts @ profiles) if judge else 0 * parts[:, 0]
 
-    def call(self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT) -> Calls:
+    def call(
+        self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT, *, judge: bool = False
+    ) -> Calls:
         calls, width = empty_calls(counts.shape[0], self.axes.shape[1]), len(self.genes)
         columns = np.arange(width) if columns is None else columns
         measured, places = None if (columns >= 0).all() else columns >= 0, columns_for(columns, counts.shape[1])
@@ -98,7 +100,7 @@ class ProfileClassifier:
             marked = np.empty((len(logits), len(used)), np.float32)
             for span in runs(0, len(logits), max(BLOCK_VALUES // width, 64)):
                 dense = np.ascontiguousarray(gather(block, places, width + 1, span)[:, :-1])
-                features, logits[span], excess_loss = self.read(dense, measured)
+                features, logits[span], excess_loss = self.read(dense, measured, judge=judge)
                 calls.latent[rows][span], calls.totals[rows][span] = features @ self.axes, dense.sum(axis=1)
                 calls.is_novel[rows][span] = excess_loss > self.most_excess_loss
                 marked[span] = dense[:, used]

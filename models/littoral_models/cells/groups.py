@@ -3,17 +3,13 @@
 import numpy as np
 
 from littoral_models.genes.expression import log_normalise, principal_axes, row_totals
-from littoral_models.numerics.arrays import Array, Sparse, indicator
-from littoral_models.numerics.clustering import by_size, cluster
+from littoral_models.numerics.arrays import Array, Sparse, indicator, sample_rows, shares_of
+from littoral_models.numerics.clustering import MOST_CLUSTERED, by_size, cluster, nearest_neighbours
 
 COMPONENTS = 30
 NEIGHBOURS = 15
 # A profile starts from this many counts a gene, spread as in the average cell, so that no share is zero.
 PRIOR_COUNTS = 0.1
-
-
-def shares(values: Array) -> Array:
-    return np.asarray(values / np.maximum(values.sum(axis=-1, keepdims=True), 1e-30))
 
 
 def group_profiles(counts: Sparse, codes: Array, groups: int) -> tuple[Array, Array]:
@@ -24,12 +20,19 @@ def group_profiles(counts: Sparse, codes: Array, groups: int) -> tuple[Array, Ar
     totals = np.maximum(row_totals(counts), 1)
     weights = np.minimum(1, np.median(totals) / totals)
     sums = (indicator(codes, groups).multiply(weights) @ counts).toarray().astype(np.float64)
-    prior = PRIOR_COUNTS * (0.1 + counts.shape[1] * shares(sums.sum(axis=0)))
-    return shares(sums + prior), np.maximum(sums.sum(axis=1), 1)
+    prior = PRIOR_COUNTS * (0.1 + counts.shape[1] * shares_of(sums.sum(axis=0)))
+    return shares_of(sums + prior), np.maximum(sums.sum(axis=1), 1)
 
 
-def find_groups(counts: Sparse, rng: np.random.Generator, resolution: float) -> Array:
-    """Louvain communities in the principal components of log-normalised counts, numbered from the largest."""
+def find_groups(counts: Sparse, rng: np.random.Generator, resolution: float, most: int = MOST_CLUSTERED) -> Array:
+    """Louvain communities in the principal components of log-normalised counts, numbered from the largest.
+
+    Past `most` cells, the others join their nearest.
+    """
     logged = log_normalise(counts, float(np.median(row_totals(counts)))).toarray()
     mean, axes = principal_axes(logged, COMPONENTS, rng)
-    return by_size(cluster(logged @ axes - mean @ axes, rng, NEIGHBOURS, resolution))
+    components, rows = logged @ axes - mean @ axes, sample_rows(np.arange(len(logged)), most, rng)
+    codes = cluster(components[rows], rng, NEIGHBOURS, resolution)
+    return by_size(
+        codes if len(rows) == len(logged) else codes[nearest_neighbours(components[rows], 1, components)[:, 0]]
+    )

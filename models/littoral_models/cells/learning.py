@@ -7,11 +7,10 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from littoral_models.cells.classifier import ProfileClassifier, damped, logged
-from littoral_models.cells.groups import shares
 from littoral_models.cells.perceptron import Perceptron, fit_perceptron
 from littoral_models.cells.sample import MOST_CELLS
 from littoral_models.genes.expression import principal_axes
-from littoral_models.numerics.arrays import Array, indicator
+from littoral_models.numerics.arrays import Array, indicator, shares_of
 
 LATENT = 24
 EPITHELIAL = "epithelial"
@@ -52,7 +51,7 @@ class Examples:
 
 def class_profiles(counts: Array, codes: Array, classes: int) -> Array:
     sums = indicator(codes, classes) @ damped(counts)
-    return shares(sums + PROFILE_PRIOR * shares(sums.sum(axis=0) + 0.1)).astype(np.float32)
+    return shares_of(sums + PROFILE_PRIOR * shares_of(sums.sum(axis=0) + 0.1)).astype(np.float32)
 
 
 def fit_classifier(
@@ -69,7 +68,7 @@ def fit_classifier(
     weights, bias = logistic_regression(
         logged(examples.counts, model.depth) - model.centre, targets, settings.penalty * len(genes)
     )
-    bias = settings.regression_weight * (bias - np.log(shares(targets.sum(axis=0) + 1e-3)))
+    bias = settings.regression_weight * (bias - np.log(shares_of(targets.sum(axis=0) + 1e-3)))
     if (is_epithelial := np.array(examples.lineages) == EPITHELIAL).any():
         for values in (weights.T, bias):
             values[is_epithelial] += settings.tumour_pooling * (values[is_epithelial].mean(0) - values[is_epithelial])
@@ -77,7 +76,7 @@ def fit_classifier(
     model = replace(model, regression=Perceptron.linear(weights, bias))
     sharpness = _sharpness(model, examples)
     for done in range(settings.adaptation_rounds + 1):
-        _, logits, excess_loss = model.read(tissue)
+        _, logits, excess_loss = model.read(tissue, judge=done == settings.adaptation_rounds)
         prior = settings.abundance_power * np.log(_abundance(logits))
         if done < settings.adaptation_rounds:
             chances = softmax(logits + prior, axis=1)
@@ -97,7 +96,7 @@ def follow_labels(
     model = _untrained(
         examples.counts[:: 1 + len(examples.codes) // MOST_CELLS], examples, genes, classes, rng, DEFAULTS
     )
-    features, logits, excess_loss = model.read(examples.counts)
+    features, logits, excess_loss = model.read(examples.counts, judge=True)
     regression, is_right = fit_perceptron(features, examples.codes, logits, NOISE, rng)
     return replace(model, regression=regression, most_excess_loss=_most(excess_loss)), is_right
 
@@ -118,7 +117,7 @@ def _untrained(
         classes=classes,
         lineages=examples.lineages,
         profiles=examples.profiles.astype(np.float32),
-        background=shares(damped(tissue).sum(axis=0) + 0.5),
+        background=shares_of(damped(tissue).sum(axis=0) + 0.5),
         regression=Perceptron.linear(np.zeros((len(genes), len(classes))), np.zeros(len(classes))),
         evidence=None,
         centre=centre,
@@ -182,4 +181,4 @@ def _adapted(
     sums *= np.minimum(1, settings.adaptation_cells / (chances.sum(axis=0) + 1))[:, None]
     shape = np.where(np.array(model.lineages) == EPITHELIAL, settings.tumour_spread, settings.adaptation_spread)
     shape = shape[:, None].astype(np.float32) ** -2
-    return shares((sums + shape) / (sums.sum(axis=1, keepdims=True) + shape / prior))
+    return shares_of((sums + shape) / (sums.sum(axis=1, keepdims=True) + shape / prior))

@@ -10,10 +10,10 @@ from littoral_models.atlas.lineages import lineages_of_lists, lineages_of_profil
 from littoral_models.cells.calls import UNKNOWN
 from littoral_models.cells.classifier import BACKGROUND, ProfileClassifier, damped, mixture_shares
 from littoral_models.cells.evidence import ListedMarkers
-from littoral_models.cells.groups import group_profiles, shares
+from littoral_models.cells.groups import group_profiles
 from littoral_models.cells.learning import Examples, class_profiles
 from littoral_models.genes.expression import log_normalise, row_totals
-from littoral_models.numerics.arrays import Array, Sparse, group_means
+from littoral_models.numerics.arrays import Array, Sparse, group_means, shares_of
 
 # A marker is fully raised at its peak, but never below these: a fold over its baseline, counts in a cell, and a share
 # of its level in the atlas.
@@ -121,7 +121,7 @@ def unmixed(counts: Array, named: Named, markers: Markers) -> Examples:
         # Lists that the atlas does not know may be subtypes, which share markers without any spill-over.
         foreign *= ~is_kin & np.outer(lineages != "", lineages != "")
         foreign *= np.minimum(MOST_FOREIGN / (foreign.sum(axis=1, keepdims=True) + 1e-9), 1)
-        profiles = shares(np.maximum(profiles - foreign @ profiles, 0.05 * profiles))
+        profiles = shares_of(np.maximum(profiles - foreign @ profiles, 0.05 * profiles))
         parts = mixture_shares(damped_counts, profiles + BACKGROUND * profiles.mean(axis=0))
         # Within a lineage the commoner type is the likelier, or a rare one would collect the cells that move.
         leading = np.where(is_kin[(parts @ is_kin).argmax(axis=1)], parts * np.bincount(named.codes), -1).argmax(axis=1)
@@ -147,7 +147,7 @@ def cluster_scores(levels: Array, genes: Sequence[str], lists: Sequence[Array], 
     levels = np.maximum(levels - BACKGROUND_FOLD * np.quantile(levels, 0.2, axis=1, keepdims=True), 0)
     baseline = np.quantile(levels, BASELINE_QUANTILE, axis=0)
     peak = np.maximum(np.maximum(levels.max(axis=0), LEAST_FOLD * baseline), baseline + LEAST_COUNTS / depth)
-    known = LEAST_LEVEL * matches.stable[:, None] * shares(matches.profiles)
+    known = LEAST_LEVEL * matches.stable[:, None] * shares_of(matches.profiles)
     scores, raised = [], []
     for own, expected in zip(lists, known, strict=True):
         low, high = np.sqrt(baseline[own]), np.sqrt(np.maximum(peak, expected)[own])

@@ -36,7 +36,9 @@ class NetworkClassifier:
     def lineages(self) -> tuple[str, ...]:
         return ("",) * len(self.classes)
 
-    def call(self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT) -> Calls:
+    def call(
+        self, counts: Counts, columns: Array | None = None, monitor: Monitor = SILENT, *, judge: bool = False
+    ) -> Calls:
         network, cells = self.model.network, counts.shape[0]
         calls = empty_calls(cells, network.shape.latent)
         for rows, block, features in self.model.read(counts, columns):

@@ -11,12 +11,12 @@ import numpy as np
 
 from littoral_models.atlas.lineages import FEWEST_GENES, SURE, lineages_of_profiles
 from littoral_models.cells.classifier import damped
-from littoral_models.cells.groups import group_profiles, shares
+from littoral_models.cells.groups import group_profiles
 from littoral_models.cells.learning import EPITHELIAL, class_profiles
 from littoral_models.cells.platform import Platform
 from littoral_models.cells.reference import Reference, redrawn
 from littoral_models.genes.expression import row_totals
-from littoral_models.numerics.arrays import Array, Sparse, indicator
+from littoral_models.numerics.arrays import Array, Sparse, indicator, shares_of
 
 ROUNDS = 12
 # How far a gene's log efficiency varies between types of cell.
@@ -49,12 +49,12 @@ def find_foreign(
     genes, known = lineages
     kept = np.array([not CLONAL.fullmatch(gene) for gene in genes])
     tissue, reference = tissue[:, kept], replace(reference, counts=reference.counts[:, kept])
-    platform = replace(platform, efficiency=platform.efficiency[kept], background=shares(platform.background[kept]))
+    platform = replace(platform, efficiency=platform.efficiency[kept], background=shares_of(platform.background[kept]))
     sizes, types = np.bincount(groups), len(reference.types)
     profiles, depths = group_profiles(reference.counts, reference.codes, types)
     seen, seen_depths = group_profiles(tissue, groups, len(sizes))
     platform = _without_foreign_genes(seen, seen_depths, profiles, depths, platform)
-    expected = shares(profiles * platform.efficiency)
+    expected = shares_of(profiles * platform.efficiency)
     nearest = (indicator(groups, len(sizes)) @ np.eye(types)[called]).argmax(axis=1)
 
     misfit = _mixture_misfit(seen, seen_depths, expected)
@@ -94,7 +94,7 @@ def _reference_overlap(
     logs = np.log(class_profiles(dense, groups, groups.max() + 1)).T
 
     def spread(places: Sparse, codes: Array) -> Array:
-        return shares((places @ np.eye(types)[codes]).T).T + 0.005
+        return shares_of((places @ np.eye(types)[codes]).T).T + 0.005
 
     counts, codes = redrawn(reference, platform.efficiency, float(np.median(row_totals(tissue))), rng)
     theirs, ours = (indicator((damped(each) @ logs).argmax(axis=1), logs.shape[1]) for each in (counts, dense))

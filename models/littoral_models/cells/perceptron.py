@@ -5,9 +5,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.special import softmax
 
-from littoral_models.cells.groups import shares
 from littoral_models.model_files import ModelArrays
-from littoral_models.numerics.arrays import Array, Arrays
+from littoral_models.numerics.arrays import Array, Arrays, shares_of
 
 HIDDEN, BATCH = 96, 256
 EPOCHS, STEPS = 35, (600, 4000)
@@ -79,7 +78,9 @@ def fit_perceptron(
     jitter, is_held = noise * rng.standard_normal((8 * BATCH, width), np.float32), rng.random(cells) < HELD_OUT
     early, is_right = int(CHECKED_AT * steps), np.full(cells, np.nan)
     draws = ((early, chances * ~is_held), (steps - early, chances * (1 + 2 * is_held)))
-    for step, rows in enumerate(np.concatenate([rng.choice(cells, (n, BATCH), p=shares(own)) for n, own in draws]), 1):
+    for step, rows in enumerate(
+        np.concatenate([rng.choice(cells, (n, BATCH), p=shares_of(own)) for n, own in draws]), 1
+    ):
         if step == early:
             is_right[is_held] = (offsets[is_held] + model.logits(scaled[is_held])).argmax(axis=1) == codes[is_held]
         inputs = scaled[rows] + jitter[(start := rng.integers(7 * BATCH)) : start + BATCH]

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from littoral_models.cells.groups import shares
 from littoral_models.genes.expression import row_totals
-from littoral_models.numerics.arrays import Array, Sparse
+from littoral_models.numerics.arrays import Array, Sparse, shares_of
 
 ROUNDS = 20
 # Pseudocounts that shrink each efficiency towards one.
@@ -25,7 +24,7 @@ class Platform:
     abundance: Array  # each type's share of the tissue's cells
 
     def expected(self, profiles: Array) -> Array:
-        return np.asarray((1 - self.spill) * shares(profiles * self.efficiency) + self.spill * self.background)
+        return np.asarray((1 - self.spill) * shares_of(profiles * self.efficiency) + self.spill * self.background)
 
     def memberships(self, tissue: Sparse, profiles: Array) -> Array:
         """Cells × types: the chance of each."""
@@ -36,16 +35,16 @@ class Platform:
 def fit_platform(tissue: Sparse, profiles: Array) -> Platform:
     """Expectation-maximisation of a mixture of multinomials whose profiles are known up to the platform."""
     observed = np.asarray(tissue.sum(axis=0), np.float64).ravel()
-    background = shares(observed + 0.5)
+    background = shares_of(observed + 0.5)
     abundance = _bulk_abundance(background, profiles)
     efficiency, spill = background / (abundance @ profiles), 0.1
     abundance = np.full(len(profiles), 1 / len(profiles))
     for _ in range(ROUNDS):
         memberships = Platform(efficiency, background, spill, abundance).memberships(tissue, profiles)
-        abundance = shares(memberships.sum(axis=0) + 1)
+        abundance = shares_of(memberships.sum(axis=0) + 1)
         sums = (tissue.T @ memberships).T
         for _ in range(3):
-            own = (1 - spill) * shares(profiles * efficiency)
+            own = (1 - spill) * shares_of(profiles * efficiency)
             kept = sums * own / (own + spill * background)
             spill = float(np.clip(1 - kept.sum() / sums.sum(), 1e-3, 0.5))
             exposure = (kept.sum(axis=1) / (profiles @ efficiency)) @ profiles
@@ -62,7 +61,7 @@ def _bulk_abundance(bulk: Array, profiles: Array) -> Array:
         mixed = abundance @ profiles
         misfit = np.log(bulk / mixed)
         slope = (profiles / mixed) @ (misfit - misfit.mean()) / len(bulk)
-        abundance = shares(abundance * np.exp(np.clip(slope, -1, 1)))
+        abundance = shares_of(abundance * np.exp(np.clip(slope, -1, 1)))
     return abundance
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from littoral_models.cells.groups import group_profiles, shares
+from littoral_models.cells.groups import group_profiles
 from littoral_models.cells.platform import Platform, translate
 from littoral_models.cells.sample import MOST_GENES, require_cells
 from littoral_models.errors import InputError
 from littoral_models.genes.expression import row_totals
-from littoral_models.numerics.arrays import Array, Counts, Sparse, sample_rows, take
+from littoral_models.numerics.arrays import Array, Counts, Sparse, sample_rows, shares_of, take
 from littoral_models.numerics.spatial import section_rows
 
 MOST_TYPES = 500
@@ -94,7 +94,7 @@ def reference_from_profiles(profiles: pd.DataFrame, ours: Array, depth: float, s
     each, depth = max(DRAWN_CELLS // len(profiles), REDRAWN_A_TYPE), max(depth, LEAST_DRAWN_DEPTH)
     parts = [
         sparse.csr_matrix(rng.poisson(depth * rng.gamma(DRAWN_SHAPE, own / DRAWN_SHAPE, (each, len(own)))))
-        for own in shares(profiles.to_numpy(float)[:, order])
+        for own in shares_of(profiles.to_numpy(float)[:, order])
     ]
     codes = np.arange(len(profiles)).repeat(each)
     return Reference(sparse.vstack(parts, "csr", np.float32), codes, tuple(profiles.index), ours[order], is_drawn=True)
@@ -117,7 +117,7 @@ def redrawn(reference: Reference, efficiency: Array, depth: float, rng: np.rando
     codes, totals, types = reference.codes, np.maximum(row_totals(reference.counts), 1), len(reference.types)
     profiles = group_profiles(reference.counts, codes, types)[0]
     rows = rng.choice(
-        len(codes), max(REDRAWN_CELLS, REDRAWN_A_TYPE * types), p=shares(np.bincount(codes)[codes] ** -0.5)
+        len(codes), max(REDRAWN_CELLS, REDRAWN_A_TYPE * types), p=shares_of(np.bincount(codes)[codes] ** -0.5)
     )
     depths = totals[rows] * np.minimum(depth / np.median(totals) * rng.lognormal(0, 0.2, len(rows)), 1)
     platform = Platform(efficiency, 0 * efficiency, 0.0, np.ones(types))

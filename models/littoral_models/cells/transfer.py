@@ -7,7 +7,7 @@ import numpy as np
 from littoral_models.atlas.lineages import lineages_of_profiles
 from littoral_models.cells.calls import UNKNOWN
 from littoral_models.cells.classifier import ProfileClassifier
-from littoral_models.cells.groups import find_groups, group_profiles, shares
+from littoral_models.cells.groups import find_groups, group_profiles
 from littoral_models.cells.learning import DEFAULTS, ClassifierSettings, Examples, class_profiles, fit_classifier
 from littoral_models.cells.lineage_check import MISLABELLED, WEAK, check_reference
 from littoral_models.cells.novelty import find_foreign
@@ -16,9 +16,9 @@ from littoral_models.cells.reference import Reference, redrawn
 from littoral_models.cells.separation import indistinct_types
 from littoral_models.genes.expression import row_totals
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array, Sparse
+from littoral_models.numerics.arrays import Array, Sparse, shares_of
 
-RESOLUTION = 2.0
+RESOLUTION, CLUSTERED_CELLS = 2.0, 6000
 FEW_CELLS = 10
 POOR_FIT = 0.35
 
@@ -58,7 +58,7 @@ def transfer_types(
     classifier = fit_classifier(dense, examples, genes, reference.types, rng, settings)
 
     monitor.report("Looking for types that the reference lacks")
-    groups, called = find_groups(tissue, rng, RESOLUTION), classifier.read(dense)[1].argmax(axis=1)
+    groups, called = find_groups(tissue, rng, RESOLUTION, CLUSTERED_CELLS), classifier.read(dense)[1].argmax(axis=1)
     novelty = find_foreign(tissue, groups, called, reference, platform, (genes, lineages), rng)
     misnamed = checked.misnamed(tissue, genes, groups, called)
     if (is_foreign := (novelty.is_foreign & (misnamed < 0))[groups]).any():
@@ -69,7 +69,7 @@ def transfer_types(
         # Known tissue cells join too, or the regression would learn that the tissue's platform means unknown.
         called[is_foreign] = types + new
         # The new profiles are on the tissue's platform, and would otherwise draw in the known types' cells.
-        known = shares(damped_profiles * platform.efficiency**0.5)
+        known = shares_of(damped_profiles * platform.efficiency**0.5)
         lineages += tuple(lineages_of_profiles(genes, own)[found].tolist())
         examples = Examples(np.r_[counts, dense], np.r_[codes, called], np.r_[known, own[found]], lineages)
         classifier = fit_classifier(dense, examples, genes, (*reference.types, *[UNKNOWN] * len(found)), rng, settings)

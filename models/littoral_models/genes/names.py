@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 import pandas as pd
@@ -29,6 +29,7 @@ _NUMERIC_DATE = re.compile(r"(\d{4}\.)?(\d\d?)\.(\d\d?)(\.\d{4}|\.\d\d)?(?:[.T]0
 _SERIAL_DATE = re.compile(r"([34]\d{4})(?:\.0)?")
 
 
+@lru_cache(1 << 16)  # a reference's 30,000 names are each asked for several times
 def spelling_key(name: str) -> str:
     """What is left of a name when letter case, R's mangling and a genome prefix are ignored."""
     return _R_PREFIX.sub("", _PUNCTUATION.sub(".", GENOME_PREFIX.sub("", name.strip()).upper()))
@@ -41,6 +42,8 @@ def ensembl_id(name: str) -> str | None:
 
 def genes_behind_date(key: str) -> list[tuple[str, ...]]:
     """The genes that a spreadsheet could have turned into this date, each as (current symbol, old symbol)."""
+    if not (key[:1].isdigit() or key[:3] in _MONTHS):
+        return []
     return [gene for month, day in _months_and_days(key) for gene in _genes_named_like(month, day)]
 
 

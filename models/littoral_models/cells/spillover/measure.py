@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from littoral_models.cells.classifier import BLOCK_VALUES
-from littoral_models.cells.groups import group_profiles, shares
+from littoral_models.cells.groups import group_profiles
 from littoral_models.cells.sample import informative_genes
 from littoral_models.cells.spillover.model import Mixture, fit_mixture, own_profiles, sources_of
 from littoral_models.cells.spillover.neighbours import find_neighbours
@@ -21,6 +21,7 @@ from littoral_models.numerics.arrays import (
     indicator,
     runs,
     sample_rows,
+    shares_of,
     take,
 )
 from littoral_models.numerics.parallel import in_threads
@@ -70,9 +71,9 @@ def find_spillover(
 
     dense, exposures = sample[:, genes].toarray(), around.exposures[rows]
     first = fit_mixture(dense, own[rows], exposures)
-    amounts = shares(first.amounts(dense, own[rows], exposures)) * totals[rows, None]
-    profiles = own_profiles(sample, own[rows], amounts, shares(np.bincount(own[own >= 0], totals[own >= 0])))
-    model = Mixture(shares(profiles[:, genes]), first.rates)
+    amounts = shares_of(first.amounts(dense, own[rows], exposures)) * totals[rows, None]
+    profiles = own_profiles(sample, own[rows], amounts, shares_of(np.bincount(own[own >= 0], totals[own >= 0])))
+    model = Mixture(shares_of(profiles[:, genes]), first.rates)
     sources, is_doublet = _sources_in_cells(counts, genes, model, own, around.exposures, monitor)
 
     members = indicator(own[rows], len(profiles))
@@ -94,7 +95,7 @@ def _sources_in_cells(
         block = block_of(counts, span)
         for part in runs(0, block.shape[0], max(BLOCK_VALUES // len(genes), 64)):
             values = np.ascontiguousarray(gather(block, columns, len(genes) + 1, part)[:, :-1])
-            sources[span][part] = shares(model.amounts(values, own[span][part], exposures[span][part]))
+            sources[span][part] = shares_of(model.amounts(values, own[span][part], exposures[span][part]))
             is_doublet[span][part] = model.doublets(values, own[span][part])
         return int(span.stop)
 
@@ -106,7 +107,7 @@ def _sources_in_cells(
 
 def _even_sample(types: Array, rng: np.random.Generator) -> Array:
     groups = list(section_rows(types))
-    quotas = shares(np.sqrt([len(rows) for rows in groups])) * SAMPLE_CELLS
+    quotas = shares_of(np.sqrt([len(rows) for rows in groups])) * SAMPLE_CELLS
     return np.sort(
         np.concatenate([sample_rows(rows, int(most) + 1, rng) for rows, most in zip(groups, quotas, strict=True)])
     )

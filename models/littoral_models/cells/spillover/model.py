@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from littoral_models.cells.groups import group_profiles, shares
-from littoral_models.numerics.arrays import Array, Sparse, values_at
+from littoral_models.cells.groups import group_profiles
+from littoral_models.numerics.arrays import Array, Sparse, shares_of, values_at
 
 KIN, MOST_SOURCES = 0.08, 24  # types nearer than this squared Hellinger distance are one source
 SHAPE = 0.5  # of the gamma prior on the counts from one source
@@ -75,7 +75,7 @@ def sources_of(profiles: Array) -> Array:
 def fit_mixture(counts: Array, own: Array, exposures: Array) -> Mixture:
     """First by regression on the neighbours, which cannot take a type's own variety for spill-over; then freely."""
     members, totals = np.eye(exposures.shape[1], dtype=np.float32)[own], counts.sum(axis=1)
-    means = shares(members.T @ counts + 0.01)
+    means = shares_of(members.T @ counts + 0.01)
     model = Mixture(means, np.full(len(means), FIRST_RATE, np.float32))
     for done in range(REGRESSION_ROUNDS + FREE_ROUNDS):
         is_free = done >= REGRESSION_ROUNDS
@@ -84,7 +84,7 @@ def fit_mixture(counts: Array, own: Array, exposures: Array) -> Mixture:
         given = (amounts * (1 - members) * (ratios @ model.profiles.T)).sum(axis=0)
         gains = (given + 1) / (model.rates * (totals @ exposures) + 1)
         # A profile is learned from its own cells, not from what they shed. Squared gains converge sooner.
-        profiles = shares(model.profiles * ((amounts * members).T @ ratios) + 1e-3 * means)
+        profiles = shares_of(model.profiles * ((amounts * members).T @ ratios) + 1e-3 * means)
         model = Mixture(profiles, (model.rates * gains ** (1 if is_free else 2)).clip(1e-3, 1).astype(np.float32))
     return model
 
@@ -92,7 +92,7 @@ def fit_mixture(counts: Array, own: Array, exposures: Array) -> Mixture:
 def own_profiles(counts: Sparse, own: Array, amounts: Array, abundance: Array) -> Array:
     """Each source's profile over every gene, given how many counts each cell holds of each source."""
     members = np.eye(amounts.shape[1], dtype=np.float32)[own]
-    profiles = means = shares((counts.T @ members).T + 0.01)
+    profiles = means = shares_of((counts.T @ members).T + 0.01)
     cells, ratios = np.repeat(np.arange(len(own)), np.diff(counts.indptr)), counts.copy()
     mine, others, mobility = amounts * members, amounts * (1 - members), np.ones(counts.shape[1], np.float32)
     for _ in range(PROFILE_ROUNDS):
@@ -100,17 +100,17 @@ def own_profiles(counts: Sparse, own: Array, amounts: Array, abundance: Array) -
         ratios.data = counts.data / (whole + 1e-9)
         given = mobility * ((ratios.T @ others).T * profiles).sum(axis=0)
         mobility = ((given + MOBILITY_PRIOR) / (others.sum(axis=0) @ profiles + MOBILITY_PRIOR)).clip(*MOBILITIES)
-        profiles = shares(profiles * (ratios.T @ mine).T + 1e-3 * means)
+        profiles = shares_of(profiles * (ratios.T @ mine).T + 1e-3 * means)
     received = (members.T @ others)[:-1] @ profiles * mobility / mine.sum(axis=0)[:-1, None]
     made = profiles[:-1] * ~foreign_genes(profiles[:-1], means[:-1], abundance, received)
-    return np.asarray(np.r_[shares(made), profiles[-1:]], np.float32)
+    return np.asarray(np.r_[shares_of(made), profiles[-1:]], np.float32)
 
 
 def without_foreign_genes(counts: Sparse, types: Array) -> Sparse:
     """For judging clusters, whose cells' neighbours are not known: only the genes that each one's source makes."""
     own = sources_of(group_profiles(counts, types, types.max() + 1)[0])[types]
     means, sizes = group_profiles(counts, own, own.max() + 1)
-    is_made = ~foreign_genes(means, means, shares(sizes))[np.repeat(own, np.diff(counts.indptr)), counts.indices]
+    is_made = ~foreign_genes(means, means, shares_of(sizes))[np.repeat(own, np.diff(counts.indptr)), counts.indices]
     return sparse.csr_matrix((counts.data * is_made, counts.indices, counts.indptr), counts.shape)
 
 

@@ -58,16 +58,16 @@ def _in_patch(held: Sparse, places: Array, fitted: Fitted, neighbours: Array, ro
     near = neighbours[rows]
     is_like = (fitted.types[near] == fitted.types[rows, None]) & (near != rows[:, None])
     local, slots = np.unique(near, return_inverse=True)
-    starts = (slots.reshape(near.shape) * held.shape[1]).astype(np.int32)
-    seen = held[places[local]].toarray().take(starts[cells] + genes[:, None])
-    on_offer = np.einsum("nk,nk->n", seen, (fitted.own[near] != own[:, None]).astype(np.float32)[cells])
+    starts = (slots.reshape(near.shape) * held.shape[1]).astype(np.int32).take(cells, axis=0)
+    seen = held[places[local]].toarray().take(np.add(starts, genes[:, None], out=starts))
+    on_offer = np.einsum("nk,nk->n", seen, (fitted.own[near] != own[:, None]).astype(np.float32).take(cells, axis=0))
 
     # What the cell and its like neighbours show beyond the model is their own, though their type lacks it elsewhere.
     like, sizes = is_like.astype(np.float32), 1 + is_like.sum(axis=1, dtype=np.float32)
     pooled = (amounts + ((like * fitted.totals[near])[:, None] @ fitted.sources[near])[:, 0]) / sizes[:, None]
     unexplained = fitted.unexplained[own[cells], genes]
     usual = values_at(pooled, profiles, cells, genes) + unexplained * pooled.sum(axis=1)[cells]
-    roots = np.einsum("nk,nk->n", np.sqrt(np.add(seen, ROOT_OFFSET, out=seen), out=seen), like[cells])
+    roots = np.einsum("nk,nk->n", np.sqrt(np.add(seen, ROOT_OFFSET, out=seen), out=seen), like.take(cells, axis=0))
     roots = (roots + np.sqrt(counts + ROOT_OFFSET)) / sizes[cells]
     is_local = roots - np.sqrt(usual + ROOT_OFFSET) > (LOCAL_MARGIN + LOCAL_NOISE / np.sqrt(sizes))[cells]
     whole += is_local * np.maximum(roots**2 - ROOT_OFFSET - usual, counts - whole)
