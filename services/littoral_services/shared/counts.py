@@ -28,7 +28,7 @@ NOT_REMOVED = (
 def counts_to_analyse(view: View) -> RowSlices:
     """Corrected for spill-over, if that was measured and the request allows it."""
     corrected = corrected_counts(view) if view.allows_spillover else None
-    view.counts_used = view.counts_used or (CORRECTED if corrected else RAW)
+    view.counts_used = view.counts_used or (CORRECTED if corrected else RAW * (view.dataset.values == "counts"))
     return corrected or view.dataset.counts
 
 
