@@ -45,8 +45,9 @@ class Mixture:
                 amounts = weight * (SHAPE + amounts * (np.divide(counts, ratios, out=ratios) @ transposed))
                 np.minimum(amounts[:, :-1], MOST_EXCESS * expected[:, :-1], out=amounts[:, :-1])
             # Were most of its counts another's, the cell would have had that type.
-            amounts *= np.minimum(0.49 * totals / (amounts.max(axis=1) + 1e-9), 1)[:, None]
-            amounts[mine] = np.maximum(totals - amounts.sum(axis=1), 1.01 * amounts.max(axis=1)) + 1e-6
+            largest = np.ascontiguousarray(amounts.T).max(axis=0)  # far quicker than along a short last axis
+            amounts *= (cut := np.minimum(0.49 * totals / (largest + 1e-9), 1))[:, None]
+            amounts[mine] = np.maximum(totals - np.einsum("nj->n", amounts), 1.01 * cut * largest) + 1e-6
         return np.asarray(amounts)
 
     def doublets(self, counts: Array, own: Array) -> Array:
@@ -54,6 +55,11 @@ class Mixture:
         totals, is_doublet = counts.sum(axis=1), np.zeros(len(own), bool)
         is_foreign = (self.profiles == 0).astype(np.float32)
         odd = (counts @ is_foreign.T)[np.arange(len(own)), own] > DOUBLET_SHARE / 2 * totals
+        # A linear estimate of each source's share spares most cells the fit.
+        parts = (self.profiles / (self.profiles.sum(axis=0) + 1e-12)).T
+        pure = self.profiles @ parts
+        rough = (counts @ parts - totals[:, None] * pure[own]) / np.maximum(pure.diagonal() - pure[own], 1e-3)
+        odd &= (rough * (np.arange(len(pure)) != own[:, None]))[:, :-1].max(axis=1) > 0.6 * DOUBLET_SHARE * totals
         anywhere = 1 - np.eye(len(self.rates), dtype=np.float32)[own[odd]]
         anywhere[:, -1] = BACKGROUND_EXPOSURE
         found = Mixture(self.profiles, np.full_like(self.rates, FIRST_RATE)).amounts(counts[odd], own[odd], anywhere)
