@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from littoral.errors import ExhaustedError, NotFoundError
+from littoral_services.runtime.jobs import DEATHS_ALLOWED
 from tests.cluster.processes import PATIENCE_SECONDS, run
 from tests.cluster.release import running
 from tests.cluster.uploads import upload_through_a_cut
@@ -67,8 +68,12 @@ def ends_once(release, remote, project, undisturbed):
     return check
 
 
+def times_logged(worker, words, job):
+    return sum(words in line and job.id in line for line in worker.log.read_text().splitlines())
+
+
 def resumed(worker, job):
-    return any("resumed" in line and job.id in line for line in worker.log.read_text().splitlines())
+    return times_logged(worker, "resumed", job)
 
 
 def test_a_killed_workers_job_resumes_on_another(training, ends_once):
@@ -116,14 +121,19 @@ def test_a_job_outlives_a_crash_of_the_store(release, training, ends_once):
 
 
 def test_a_job_that_keeps_killing_its_worker_fails_with_the_reason(release, remote, project, tissue):
-    job, kills = remote.submit.find_zones(tissue, zones=3, preset="published"), 0
-    while job.status().state in ("waiting", "running"):
-        assert kills <= 5
-        workers = {release[name].start().pid: release[name] for name in PAIR}
-        ((status, pid),) = release.tries(job.id)
-        if status == "PENDING" and pid in workers:
-            workers[pid].kill()
-            kills += 1
+    job, kills = remote.submit.find_zones(tissue, zones=3, preset="published"), dict.fromkeys(PAIR, 0)
+
+    def has_ended():
+        # Only a worker that began the work: the one that gives the job up also holds it as PENDING, for a moment.
+        for name in PAIR:
+            if times_logged(release[name].start(), "job started", job) > kills[name]:
+                release[name].kill()
+                kills[name] += 1
+        assert sum(kills.values()) <= DEATHS_ALLOWED + 1
+        return job.status().state not in ("waiting", "running")
+
+    until(has_ended, (DEATHS_ALLOWED + 1) * PATIENCE_SECONDS)
+    assert sum(kills.values()) == DEATHS_ALLOWED + 1
     with pytest.raises(ExhaustedError, match="Each worker that took this job died"):
         job.wait()
     assert not release.stores_of(project, job.id)

@@ -128,6 +128,7 @@ class Jobs:
             started = time.time()
             metrics.QUEUE_WAIT_SECONDS.labels(queue).observe(started - submitted)
             kind, failure = "unknown", None
+            log.info("job started", extra={"job": job_id})
             try:
                 monitor.report("Starting")
                 draft = artifacts.find(job_id, "jobs")
