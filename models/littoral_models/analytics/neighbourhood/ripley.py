@@ -9,6 +9,7 @@ from scipy.spatial import cKDTree
 
 from littoral_models.analytics.neighbourhood.touching import section_radii
 from littoral_models.analytics.nulls import Statistic, correlation_statistic
+from littoral_models.analytics.structure.footprint import Footprint
 from littoral_models.analytics.tissue import FEWEST_ROWS, Tissue
 from littoral_models.errors import InputError
 from littoral_models.monitor import SILENT, Monitor
@@ -19,7 +20,7 @@ STEPS = 10
 USUAL_RADII = 10
 MOST_RADII = 100
 PAIRS_AT_ONCE = 1_000_000
-BIN_RADII, MOST_BINS = 7, 2000  # a bin holds about ten rows, so that few are empty by chance
+CELL_SPACING_UM = 10.0
 LEVEL = 0.05
 DRAWS = 20_000
 
@@ -56,12 +57,11 @@ def cross_k(
     weight, sections = 0.0, set()
     for rows in tissue.by_stratum(chosen):
         points, source, target = tissue.points[rows], sources[rows].astype(float), targets[rows].astype(float)
-        area = _area(points, radius)
-        if len(rows) < FEWEST_ROWS or not (area and source.any() and target.any()):
+        if len(rows) < FEWEST_ROWS or not (np.ptp(points, axis=0).all() and source.any() and target.any()):
             continue
         step = int(max(1, PAIRS_AT_ONCE / max(distances[-1] / radius, 1) ** 2))
         near = _targets_near(points, target, distances, step, monitor)
-        scale = area / source.sum()
+        scale = _area(points, radius) / source.sum()
         k += scale * source @ near
         statistic += correlation_statistic(points, source[:, None], near) * scale
         covariance += np.cov(near.T) * scale**2 * source.var() * len(rows)
@@ -84,10 +84,10 @@ def cross_k(
 
 
 def _area(points: Array, radius: float) -> float:
-    """That of the bounding rectangle, less the bins with no row: holes, and what lies outside the outline."""
-    sides = np.ptp(points, axis=0)
-    bins = np.clip(sides // (BIN_RADII * radius), 1, MOST_BINS).astype(int)
-    return float(sides.prod() * (np.histogram2d(points[:, 0], points[:, 1], bins)[0] > 0).mean())
+    """The tissue's, but no more than the bounding rectangle's, for whose edge the pairs are corrected."""
+    microns = CELL_SPACING_UM / (2 * radius)  # the unit may be unknown, so rows are laid out as cells of a usual size
+    covered = Footprint(points * microns, CELL_SPACING_UM).areas.sum() / microns**2
+    return float(min(covered, np.ptp(points, axis=0).prod()))
 
 
 def _targets_near(points: Array, targets: Array, distances: Array, step: int, monitor: Monitor) -> Array:
