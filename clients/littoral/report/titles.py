@@ -45,7 +45,7 @@ STEP_TITLES = dict.fromkeys(CURATION, "Curation") | {
     "find_trajectory": "Trajectory",
     "tumour_heterogeneity": "Tumour heterogeneity",
     "copy_number": "Copy number",
-    "map_clones": "T-cell clones",
+    "map_clones": "T-cell clonotypes",
     "check_mixing": "Mixing of sections",
     "measure_association": "Association",
     "compare_imaging": "Agreement with imaging",

@@ -1489,14 +1489,14 @@ class Calls(ABC, Generic[Outcome]):
     def map_clones(
         self, source: DataInput, clonotypes: TableInput, *, states: Sequence[str] | None = None, clones: int = 10
     ) -> Outcome:
-        """Maps T-cell receptor clones, and compares the states found with each of the largest.
+        """Maps T-cell clonotypes, and compares the states found with each of the largest.
 
         Args:
             source: A result with proportions.
             clonotypes: A row for each call: barcode, clonotype (or MiXCR's aaSeqCDR3 or cloneId), and optionally
                 count and section.
             states: The states to compare, such as those of T cells. By default all.
-            clones: The number of clones to map and test.
+            clones: The number of clonotypes to map and test.
         """
         return self._call("map_clones", source=source, clonotypes=clonotypes, states=states, clones=clones)
 

@@ -4755,7 +4755,7 @@ JOBS: dict[str, JobSpec] = {
         service="littoral.v1.TumoursService",
         topic="tumours",
         served_by="analytics",
-        doc="Maps T-cell receptor clones, and compares the states found with each of the largest.",
+        doc="Maps T-cell clonotypes, and compares the states found with each of the largest.",
         fields=(
             FieldSpec(
                 name="source",
@@ -4796,7 +4796,7 @@ JOBS: dict[str, JobSpec] = {
             FieldSpec(
                 name="clones",
                 type="int",
-                doc="The number of clones to map and test.",
+                doc="The number of clonotypes to map and test.",
                 repeated=False,
                 required=False,
                 default=10,

@@ -166,7 +166,7 @@ class MapClonesRequest(_message.Message):
     STATES_FIELD_NUMBER: _builtins.int
     CLONES_FIELD_NUMBER: _builtins.int
     clones: _builtins.int
-    """The number of clones to map and test."""
+    """The number of clonotypes to map and test."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """A result with proportions."""

@@ -1,4 +1,4 @@
-"""Tumour anchors and heterogeneity, and T-cell clones."""
+"""Tumour anchors and heterogeneity, and T-cell clonotypes."""
 
 from dataclasses import replace
 
@@ -96,7 +96,7 @@ def map_clones(request: messages.MapClonesRequest, context: Context) -> Output:
         selection.strata_of(view),
     )
     lost = int((calls["row"] < 0).sum())
-    caption = "A state's share at the clone's spots, less its share at the spots of other clones."
+    caption = "A state's share at the clonotype's spots, less its share at the spots of other clonotypes."
     return Output(
         columns=found.rows,
         tables={"tcr_clones": found.clones, "tcr_states": found.states},
@@ -105,13 +105,13 @@ def map_clones(request: messages.MapClonesRequest, context: Context) -> Output:
         facts={"clones": len(found.clones), "calls_matched": len(matched), "calls_unmatched": lost},
         notes=(f"{lost:,} of {len(calls):,} calls name a barcode that is not in the data.",) if lost else (),
         charts=(
-            Chart("map", "T-cell clones", "tcr_clone", caption="The commonest clone in each spot."),
+            Chart("map", "T-cell clonotypes", "tcr_clone", caption="The commonest clonotype in each spot."),
             Chart(
-                "heatmap", "States found with each clone", "tcr_states", "state", "clone", "difference", caption=caption
+                "heatmap", "States found with each clonotype", "tcr_states", "state", "clone", "difference", caption=caption
             ),
         ),
         method="Clonotypes were joined to spots by barcode and ranked by the spots that they occupy. For the largest, "
-        "ranks of state proportions at their spots were compared with those at other clones' spots in the same "
+        "ranks of state proportions at their spots were compared with those at other clonotypes' spots in the same "
         "sections, by a spatial linear mixed model.",
     )
 
