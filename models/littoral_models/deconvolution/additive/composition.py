@@ -85,11 +85,9 @@ class Surroundings:
         background = (hyper.background[self.sections].T[:, None] * self.sources).sum(axis=0)
         background *= np.minimum(settings.most_background * self.rna / (background.sum(axis=0) + TINY), 1)
         cells = self.crowding * hyper.cells
-        shares = softmax(
-            np.log(self.shares) + hyper.offsets[self.sections].T + np.tensordot(hyper.weights, self.experts, 1), axis=0
-        )
+        logs = np.log(self.shares) + hyper.offsets[self.sections].T + np.tensordot(hyper.weights, self.experts, 1)
         unit = self.cell_rna * ((self.rna - background.sum(axis=0)) / cells)
-        return Expectation(unit, background, shares * cells + TINY, hyper.shape)
+        return Expectation(unit, background, softmax(logs, axis=0) * cells + TINY, hyper.shape)
 
     def own_numbers(self, expected: Expectation, cavities: Messages, settings: Settings) -> Array:
         """Spots × states: the cells that a spot reports to its neighbours, under a prior that leaves them out."""
@@ -117,19 +115,15 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     step = _scoring_steps(np.r_[centred * by_rate, [by_shape, by_cells]], indicator(0 * context.sections, 1))[0]
     # Background also leaves less RNA for each of the spot's own cells.
     lost = context.sources.sum(axis=1, keepdims=True) / (context.rna - expected.background.sum(axis=0))
-    slopes = (by_background * context.sources - by_unit * lost).clip(
-        -settings.outlier * hyper.cells, settings.outlier * hyper.cells
-    )
+    steepest = settings.outlier * hyper.cells
+    slopes = (by_background * context.sources - by_unit * lost).clip(-steepest, steepest)
     known, members = hyper.known, indicator(context.sections, len(hyper.background))
-    slopes *= ((members @ slopes.sum(axis=1).T > 0) | (hyper.background > known.background))[context.sections].T[
-        :, None
-    ]
+    is_free = (members @ slopes.sum(axis=1).T > 0) | (hyper.background > known.background)
+    slopes *= is_free[context.sections].T[:, None]
     change = _scoring_steps(slopes * settings.ambient, members) * settings.ambient
     # In a few spots, background cannot be told from compositions that are alike.
     spots = np.diff(members.indptr)[:, None]
-    most = np.maximum(
-        spots / (spots + settings.background_spots) * [settings.most_ambient, settings.most_bleeding], known.background
-    )
+    most = spots / (spots + settings.background_spots) * [settings.most_ambient, settings.most_bleeding]
     due, seen = (shares_of(members @ each.T + settings.section_cells) for each in (rates, rates + surplus))
     shift = np.log(seen / due) + known.trust * np.log((known.shares + settings.tail) / (seen + settings.tail))
     return replace(
@@ -138,7 +132,7 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
         offsets=(hyper.offsets + shift).astype(np.float32),
         shape=float(np.clip(hyper.shape * np.exp(step[-2]), known.shape, settings.shape)),
         cells=float(np.clip(hyper.cells * np.exp(step[-1]), 1, settings.most_cells)),
-        background=(hyper.background + change).clip(known.background, most).astype(np.float32),
+        background=(hyper.background + change).clip(max=most).clip(min=known.background).astype(np.float32),
     )
 
 

@@ -103,9 +103,8 @@ def _applied(
     pictures = None if spots.patches is None else picture_features(spots.patches, rows, seed, monitor)
     in_groups, size = sums[fitted:], learned.estimate.hyper.cell_size
     # Spots that were summed for learning hold fewer cells each. Tuning goes the rest of the way.
-    hyper = replace(
-        learned.hyper, cells=max(learned.hyper.cells * (len(panel.sample.rows) / len(sample.rows)) ** 0.5, 1)
-    )
+    summed = len(sample.rows) / len(panel.sample.rows)
+    hyper = replace(learned.hyper, cells=max(learned.hyper.cells / summed**settings.crowding, 1))
     tuning = np.searchsorted(rows, sample.rows[status[sample.rows] == ANALYSED])
     nuclei = None if spots.nuclei is None else spots.nuclei[rows]
     cells = infer_cells(reading, sections, positions, pictures, tuning, hyper, in_groups, settings, monitor, nuclei)

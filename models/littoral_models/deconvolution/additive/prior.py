@@ -1,4 +1,4 @@
-"""The prior on the states' profiles: equations 6 and 7 of docs/methods/deconvolution.md."""
+"""The prior on the states' profiles: equation 7 of docs/methods/deconvolution.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -69,14 +69,11 @@ def _from_markers(panel: Panel, lists: Lists, settings: Settings) -> Prior:
     relative = known / (known * listed + TINY).max(axis=0)
     lacking = own * least * np.minimum((relative + settings.lacking_level) / least, 1) ** sure
     usual = known.mean(axis=0)
-    contrast = ((known + settings.rare * usual) / (1 + settings.rare) / usual) ** (
-        settings.atlas_contrast * confidence[:, None]
-    )
+    fold = (known + settings.rare * usual) / (1 + settings.rare) / usual
+    contrast = fold ** (settings.atlas_contrast * confidence[:, None])
     levels = tissue * np.where(listed, np.append(lists.own, 1)[:, None], np.where(is_marker, lacking, contrast))
     lacks = sure / (1 + (relative / settings.rare) ** 2)
-    spread = np.where(
-        listed, settings.marker_spread, settings.marker_spread ** (1 - lacks) * settings.lacking_spread**lacks
-    )
+    spread = settings.marker_spread * (settings.lacking_spread / settings.marker_spread) ** (lacks * (1 - listed))
     precision = confidence / settings.level_spread**2 + (1 - confidence) / (2 * settings.level_spread) ** 2
     amounts, markers = lists.shares * panel.depths[:, None], listed.sum(axis=1)
     profiles = shares_of(levels * tissue / (shares_of(amounts.sum(axis=0)) @ shares_of(levels)))
@@ -98,10 +95,8 @@ def _with_references(prior: Prior, panel: Panel, given: list[int], references: A
     # A reference from the same platform holds the probes' background already, and so leaves none to find.
     totals = (sample.expression * sample.depths.sum())[panel.usable]
     flat = _best_mixture(totals, np.r_[shares_of(references[:, panel.usable]), [0 * totals + 1]], settings)[-1]
-    found = (
-        min(flat, np.quantile(totals, settings.probe_quantile)) / sample.depths.sum() * bool(settings.probe_quantile)
-    )
-    probes = _probe_background(panel, np.fmin(sample.probe_background, found), settings)
+    found = min(flat, np.quantile(totals, settings.probe_quantile) * bool(settings.probe_quantile))
+    probes = _probe_background(panel, np.fmin(sample.probe_background, found / sample.depths.sum()), settings)
     levels = panel.pooled(references) + TINY
     size = levels.sum(axis=1, keepdims=True)
     levels = (levels / size + settings.reference_floor * (levels / size).mean(axis=0)) * size
