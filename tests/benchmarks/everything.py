@@ -119,6 +119,7 @@ def requests(lab, rows, folder):
         },
         "merge_labels": {"part": lab.subset(zones, keep=["zone=zone_1"]), "column": "cell_type", "into": "copy"},
         "correct_spillover": {},
+        "find_structures": {"by": "zone", "of": ["zone_1"]},
     }
     groups = [(spots, on_spots), (fit, on_fit), (hubs, on_hubs), (cells, on_cells), (zones, on_zones)]
     groups += [(cells, {"predict_zones": {"tissue": zones}})]
