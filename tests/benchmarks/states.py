@@ -37,6 +37,26 @@ BUILT_IN = {
         "Plasma cells": "Plasmablasts",
         "Myeloid cells": "Myeloid",
     },
+    ("tumour_fine", "breast_tnbc", "cell_type_minor"): {
+        "Myofibroblastic CAFs": "CAFs myCAF-like",
+        "Inflammatory CAFs": "CAFs MSC iCAF-like",
+        "Venous endothelium": "Endothelial ACKR1",
+        "Monocytes": "Monocyte",
+        "Resident macrophages": "Macrophage",
+        "Effector memory CD8 T cells": "T cells CD8+",
+    },
+    ("lymphoid_tissue", "blood_sorted", "sorted_population"): {
+        "NK cells": "CD56+ NK",
+        "B cells": "CD19+ B",
+        "Monocytes": "CD14+ Monocyte",
+    },
+    ("lung", "lung_cosmx", "cell_type"): {
+        "Endothelial cells": "endothelial",
+        "Fibroblasts": "fibroblast",
+        "Plasma cells": "plasmablast",
+        "Myeloid cells": "macrophage",
+        "Mast cells": "mast",
+    },
     ("immune", "blood_sorted", "sorted_population"): {
         "CD4 T cells": "CD4+ T Helper2",
         "CD8 T cells": "CD8+ Cytotoxic T",

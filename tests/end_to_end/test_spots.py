@@ -103,7 +103,7 @@ def test_bad_requests_name_their_cause(lab, section):
     human.var_names = ["CD3E", "MS4A1", "COL1A1", "EPCAM"]
     requests = {
         "NO_COORDINATES": (ad.AnnData(data.X, var=data.var), {"markers": markers}),
-        "NO_MARKERS": (data, {"markers": markers | {"ghost": ["NOTHERE"]}}),
+        "NO_MARKERS": (data, {"markers": {name: [f"NOT{name[-1]}"] for name in markers}}),
         "WRONG_SPECIES": (human, {"markers": {"T": ["Cd3e", "Trbc2", "H2-K1"], "B": ["Ms4a1", "Ighm", "Cd79a"]}}),
         "BAD_OPTION": (data, {"markers": markers, "states": 3}),
     }

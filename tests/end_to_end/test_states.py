@@ -77,3 +77,34 @@ def test_a_built_in_set_serves_a_small_mouse_panel(lab, shared_data):
     audit = lab.audit_markers(shared_data / "deconvolution/hypothalamus_merfish/spots.h5ad", markers="brain")
     assert "Astrocytes" in audit["signature_prior"]
     assert any("left out: Ependymal cells" in note for note in audit.notes)
+
+
+def test_declared_lineages_give_both_levels(lab, tissue):
+    markers = tissue["markers"][["state", "gene"]]
+    markers = markers.assign(lineage=np.where(markers["state"].isin(["State 1", "State 2"]), "Both", ""))
+    unmeasured = pd.DataFrame({"state": ["Other"], "gene": ["FOXP3"], "lineage": [""]})
+    fit = lab.deconvolve(tissue, markers=pd.concat([markers, unmeasured]))
+    shares, whole = fit["proportions"], fit["lineage_proportions"]
+    assert any("left out: Other" in note for note in fit.notes)
+    assert np.allclose(shares[["State 1", "State 2", "Both (unresolved)"]].sum(axis=1), whole["Both"], atol=1e-4)
+    assert shares.corrwith(tissue["truth"]).dropna().min() > 0.8
+    assert list(fit["state_lineages"]["lineage"]) == ["Both"] * 3 + ["State 3", "State 4"]
+    assert np.allclose(lab.deconvolve(tissue, markers=markers, by_lineage=True)["proportions"], whole, atol=1e-4)
+    assert list(lab.validate(fit)["verdicts"]["state"]) == list(shares)[:-1]
+
+    renamed = lab.rename_labels(fit, {"State 1": "First", "State 3": "Rest", "State 4": "Rest"})
+    again = lab.deconvolve(tissue, model=renamed)["proportions"]
+    assert again.corrwith(renamed["proportions"])[["First", "State 2", "Rest"]].min() > 0.95
+    assert list(lab.deconvolve(tissue, model=fit, by_lineage=True)["proportions"]) == list(whole)
+
+
+def test_a_reference_declares_lineages_in_a_column(lab):
+    cells = lab.simulate_cells(cells=600, types=4, genes=200).to_anndata()
+    cells.obs["cell_type"] = types = cells.obs["true_cell_type"].astype(str)
+    cells.obs["family"] = types.where(types > sorted(set(types))[1], "Both")
+    mixed = lab.simulate_spots(reference=cells, spots=225)
+    fit = lab.deconvolve(mixed, reference=cells, lineage="family")
+    assert "Both" in fit["lineage_proportions"] and fit["proportions"].corrwith(mixed["truth"]).dropna().min() > 0.8
+    cells.obs["family"] = np.resize(["one", "other"], cells.n_obs)
+    with pytest.raises(BadInputError, match="several lineages"):
+        lab.deconvolve(mixed, reference=cells, lineage="family")

@@ -28,6 +28,7 @@ from littoral.readers.tables import NUMBER, Grid, column_key, header_row, number
 Pairs = list[tuple[str, list[str]]]
 
 TOP_GENES, SIGNIFICANCE = 50, 0.05
+LINEAGES = ("lineage", "parent")
 JUDGED_COLUMNS = 100
 MAYBE_GENES, LIKELY_GENES = 0.3, 0.5  # likeness
 _EFFECT = r"(?:avg|summary)?\W?_?log2?\W?_?(?:fc|fold\W?_?changes?)|avg_diff"
@@ -44,6 +45,7 @@ class MarkerReader:
         self.asked, self.source, self.notes = asked, source, list[str]()
         self.measured = {column_key(gene) for gene in genes if not gene.isdigit()}
         self.is_catalogue = False  # whether the table says more of each marker than its state
+        self.lineages = dict[str, str]()  # by state
 
     def refusal(self, problem: str) -> BadInputError:
         return BadInputError("BAD_MARKERS", f"{self.source} {problem}.")
@@ -183,6 +185,7 @@ class MarkerReader:
         stated = states.cells if states else [state] * len(genes.cells)
         owners: Iterable[str] = accumulate(stated, lambda above, own: own or above)  # merged cells
         table = pd.DataFrame({"state": [re.sub(r"^(\d+)\.0$", r"\1", each) for each in owners], "gene": genes.cells})
+        self._read_lineages(table["state"], others)
         table = table[(table["gene"] != "") & self._is_of_tissue(others)]
         order = table["state"].unique()
         for each in others:
@@ -193,6 +196,13 @@ class MarkerReader:
                 table = table[~is_negative]
         kept = self._strongest(table, others).groupby("state", sort=False)["gene"].agg(list).to_dict()
         return [(name, kept.get(name, [])) for name in order]
+
+    def _read_lineages(self, states: pd.Series, columns: list[Column]) -> None:
+        if (column := next((each for each in columns if each.is_called(LINEAGES)), None)) is None:
+            return
+        for state, lineage in zip(states, column.cells, strict=True):
+            if lineage and (earlier := self.lineages.setdefault(state, lineage)) != lineage:
+                raise self.refusal(f"puts {state!r} in {earlier!r} and in {lineage!r}. Give each state one lineage")
 
     def _named(self, columns: list[Column], name: str | None) -> Column | None:
         found = next((each for each in columns if name and each.is_called([name])), None)

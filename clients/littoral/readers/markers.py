@@ -51,6 +51,8 @@ def read_markers(given: Any, genes: Iterable[str] = ()) -> pd.DataFrame:
         reader.notes.append(f"Left out {len(unmeasured)} states with no marker in the data ({some(unmeasured)}).")
         lists = {state: names for state, names in lists.items() if state not in unmeasured}
     table = pd.DataFrame([(state, gene) for state, names in lists.items() for gene in names], columns=["state", "gene"])
+    if reader.lineages:
+        table["lineage"] = [reader.lineages.get(state, "") for state in table["state"]]
     table.attrs["notes"] = list(dict.fromkeys(reader.notes))
     return table
 

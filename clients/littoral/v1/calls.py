@@ -517,6 +517,8 @@ class Calls(ABC, Generic[Outcome]):
         histology: bool = True,
         gene_names: TableInput | None = None,
         seed: int = 0,
+        lineage: str | None = None,
+        by_lineage: bool = False,
     ) -> Outcome:
         """Estimates each state's share of the cells in each spot, with an interval and a detection call.
 
@@ -533,6 +535,10 @@ class Calls(ABC, Generic[Outcome]):
             histology: Use the H&E image where the data have one.
             gene_names: Aliases and orthologues. Default: the table kept by `littoral knowledge`.
             seed: Seeds every random choice.
+            lineage: The reference's column of lineages. Lineages are then fitted first, and each is split among its
+                labels.
+            by_lineage: Where the states form a tree, give the lineages alone, so that later analyses work at that
+                level.
         """
         return self._call(
             "deconvolve",
@@ -547,6 +553,8 @@ class Calls(ABC, Generic[Outcome]):
             histology=histology,
             gene_names=gene_names,
             seed=seed,
+            lineage=lineage,
+            by_lineage=by_lineage,
         )
 
     def validate(

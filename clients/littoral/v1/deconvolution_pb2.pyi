@@ -36,6 +36,8 @@ class DeconvolveRequest(_message.Message):
     HISTOLOGY_FIELD_NUMBER: _builtins.int
     GENE_NAMES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    LINEAGE_FIELD_NUMBER: _builtins.int
+    BY_LINEAGE_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The reference's column of labels."""
     states: _builtins.int
@@ -48,6 +50,10 @@ class DeconvolveRequest(_message.Message):
     """Use the H&E image where the data have one."""
     seed: _builtins.int
     """Seeds every random choice."""
+    lineage: _builtins.str
+    """The reference's column of lineages. Lineages are then fitted first, and each is split among its labels."""
+    by_lineage: _builtins.bool
+    """Where the states form a tree, give the lineages alone, so that later analyses work at that level."""
     @_builtins.property
     def source(self) -> _options_pb2.Reference:
         """Spots with raw counts and coordinates: one section, or a cohort."""
@@ -82,10 +88,12 @@ class DeconvolveRequest(_message.Message):
         histology: _builtins.bool | None = ...,
         gene_names: _options_pb2.Reference | None = ...,
         seed: _builtins.int | None = ...,
+        lineage: _builtins.str = ...,
+        by_lineage: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_histology", b"_histology", "_preset", b"_preset", "_seed", b"_seed", "_states", b"_states", "gene_names", b"gene_names", "histology", b"histology", "markers", b"markers", "model", b"model", "preset", b"preset", "reference", b"reference", "seed", b"seed", "source", b"source", "states", b"states"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_histology", b"_histology", "_preset", b"_preset", "_seed", b"_seed", "_states", b"_states", "discover", b"discover", "gene_names", b"gene_names", "histology", b"histology", "label", b"label", "markers", b"markers", "model", b"model", "preset", b"preset", "reference", b"reference", "seed", b"seed", "source", b"source", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_histology", b"_histology", "_preset", b"_preset", "_seed", b"_seed", "_states", b"_states", "by_lineage", b"by_lineage", "discover", b"discover", "gene_names", b"gene_names", "histology", b"histology", "label", b"label", "lineage", b"lineage", "markers", b"markers", "model", b"model", "preset", b"preset", "reference", b"reference", "seed", b"seed", "source", b"source", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__histology: _TypeAlias = _typing.Literal["histology"]  # noqa: Y015
     _WhichOneofArgType__histology: _TypeAlias = _typing.Literal["_histology", b"_histology"]  # noqa: Y015

@@ -16,6 +16,7 @@ from littoral_models.numerics.arrays import Array
 FOLDER = Path(__file__).parent
 STEPS_PER_DOUBLING = 3  # a table holds log2(1 + counts per million), rounded to these steps
 TRACE = 2e-5  # a gene below this share of a cell's RNA marks nothing
+MARKER_LEVEL = 1e-4  # a marker reaches this in its own state, though the atlas may lack that state
 # A match from the first to the second of these goes from no confidence to full confidence.
 POOR_MATCH, GOOD_MATCH = 0.3, 0.6
 LEAD_WEIGHT = 1.15

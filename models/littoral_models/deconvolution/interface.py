@@ -48,6 +48,8 @@ class State:
     markers: Array  # positions among the spots' genes
     reference: Array | None = None  # a reference's mean counts in one cell, for each gene; NaN where it has none
     start: Array | None = None  # a profile found in these same spots, on any linear scale
+    parent: str = ""  # the state that stands for its lineage, and keeps what cannot be split
+    sections: tuple[int, ...] = ()  # the only ones that may hold it, if it is one patient's
 
     @property
     def has_profile(self) -> bool:
@@ -94,6 +96,7 @@ class SpotFit:
     expression: Array  # states × the spots' genes: each gene's share of a state's RNA
     contributions: Array  # likewise: each gene's part in a state's estimate
     details: "Details | None" = None
+    lineages: "SpotFit | None" = None  # the fit that was split, where the states form a tree
 
 
 @dataclass(frozen=True)
@@ -125,5 +128,5 @@ class SpotMethod(Protocol):
 
 def method_of(preset: str) -> SpotMethod:
     """Imported only now, since Starfysh needs torch, which takes seconds."""
-    package = "starfysh" if preset == PUBLISHED else "additive"
+    package = "starfysh" if preset == PUBLISHED else "lineages"
     return cast(SpotMethod, import_module(f"littoral_models.deconvolution.{package}.method"))

@@ -1,6 +1,6 @@
 """A fitted model of either method, and its form as plain arrays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -29,10 +29,17 @@ class SpotModel:
     reference: Array | None = None  # states × genes, as State.reference with zeros for NaN, if the fit had one
     pictures: Array | None = None  # states × side × side × RGB: a spot full of each, if the default saw histology
     network: Arrays = field(default_factory=dict)  # Starfysh's weights
+    parents: Array | None = None  # in a tree: the position of the state that stands for each one's lineage
 
     @property
     def has_histology(self) -> bool:
         return self.pictures is not None or f"{NETWORK}painter.bias" in self.network
+
+    def select(self, rows: Array, parents: Array | None = None) -> "SpotModel":
+        """With the states at these positions."""
+        names = ("markers", "profiles", "cell_size", "reference", "pictures")
+        by_state = {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
+        return replace(self, states=tuple(self.states[row] for row in rows), parents=parents, **by_state)
 
     def to_arrays(self) -> Arrays:
         numbers = {name: getattr(self, name) for name in ("profiles", "factors", "cell_size", "reference", "pictures")}
@@ -44,6 +51,7 @@ class SpotModel:
             "modelled": self.modelled,
             "markers": self.markers,
             **{name: values.astype(np.float32) for name, values in numbers.items() if values is not None},
+            **({} if self.parents is None else {"parents": self.parents}),
             **self.network,
         }
 
@@ -57,6 +65,9 @@ class SpotModel:
         if not len(modelled) or modelled.max() >= len(genes) or (np.diff(modelled) <= 0).any():
             raise damaged_model("its genes are out of order")
         count, width = len(states), len(modelled) + 1
+        parents = stored.integers("parents", count, least=0) if "parents" in arrays else None
+        if parents is not None and (parents.max() >= count or (parents[parents] != parents).any()):
+            raise damaged_model("its lineages are not valid")
         return SpotModel(
             preset,
             tuple(map(str, states)),
@@ -69,4 +80,5 @@ class SpotModel:
             stored.numbers("reference", count, len(genes), least=0) if "reference" in arrays else None,
             stored.numbers("pictures", count, PICTURE_SIDE, PICTURE_SIDE, 3) if "pictures" in arrays else None,
             {name: values for name, values in arrays.items() if name.startswith(NETWORK) and preset == PUBLISHED},
+            parents,
         )

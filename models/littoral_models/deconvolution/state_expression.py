@@ -1,18 +1,65 @@
 """Each state's expression: over the tissue for every gene, and in each spot for the genes that are asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from littoral_models.numerics.arrays import Array, Sparse
+from littoral_models.atlas.levels import MARKER_LEVEL, match_lists
+from littoral_models.deconvolution.interface import State
+from littoral_models.deconvolution.sample import SpotSample
+from littoral_models.numerics.arrays import Array, Sparse, shares_of
 
 DESCENT_ROUNDS = 40
 # A state's rate of a gene varies between spots as a gamma of this shape, which says how far one spot may move it.
 RATE_SHAPE = 2.0
+# A rate lies about its known level by this part of that level, and by this part of the gene's mean in the tissue.
+SPREAD, LEEWAY = 1.0, 0.03
+PLATFORM = 20.0  # two spreads between platforms: a gene that exceeds its known levels further has another source
+FAINT = 1e-7  # no level is lower
+WORTH = 1000  # the proportions' own errors leave a gene's counts worth no more than this many
 
 
-def tissue_expression(counts: Sparse, amounts: Array, sections: Array, measured: Array) -> Array:
-    """States × genes, for each unit of amount: non-negative least squares of every gene on the states' amounts."""
+@dataclass(frozen=True)
+class KnownLevels:
+    levels: Array  # states × genes: shares of a cell's RNA
+    sure: Array  # likewise, from 0 to 1
+
+    @staticmethod
+    def of(genes: Array, states: Sequence[State], count: int) -> "KnownLevels":
+        """From each state's reference, or else from the atlas. Any further of the `count` states are unknown."""
+        atlas = match_lists(genes, [state.markers for state in states])
+        levels, sure = np.tile(atlas.typical + FAINT, (count, 1)), np.zeros((count, len(genes)), np.float32)
+        for place, state in enumerate(states):
+            if state.reference is None:
+                levels[place] += atlas.confidence[place] * (atlas.profiles[place] - atlas.typical)
+                levels[place, state.markers] = levels[place, state.markers].clip(min=MARKER_LEVEL)
+                sure[place] = atlas.stable[place] * atlas.known
+            else:
+                given = np.isfinite(state.reference)
+                levels[place, given] = shares_of(state.reference[given]) + FAINT
+                sure[place] = atlas.stable[place] * given
+        return KnownLevels(levels, sure)
+
+    def multiples(self, genes: Array | slice, shares: Array, mean: Array) -> Array:
+        """Of each gene's `mean`. What known levels cannot account for is expected of the least known states."""
+        levels, doubt = self.levels[:, genes], 1 + LEEWAY - self.sure[:, genes]
+        levels = levels + (mean / PLATFORM - shares @ levels).clip(min=0) * doubt / (shares @ doubt)
+        return np.asarray(levels / (shares @ levels))
+
+
+def informed_expression(sample: SpotSample, amounts: Array, states: Sequence[State]) -> Array:
+    known = KnownLevels.of(sample.genes, states, amounts.shape[1])
+    return tissue_expression(sample.counts, amounts, sample.sections, sample.measured, known)
+
+
+def tissue_expression(
+    counts: Sparse, amounts: Array, sections: Array, measured: Array, known: KnownLevels | None = None
+) -> Array:
+    """States × genes, for each unit of amount: non-negative least squares of every gene on the states' amounts.
+
+    Known levels are its prior. Without them, a state that is nowhere in the tissue leans to the tissue's mean.
+    """
     weighted = amounts / (amounts.sum(axis=1, keepdims=True) + 1e-6)
     grams = np.stack([weighted[sections == code].T @ amounts[sections == code] for code in range(len(measured))])
     patterns, pattern = (
@@ -22,20 +69,23 @@ def tissue_expression(counts: Sparse, amounts: Array, sections: Array, measured:
     expression = np.zeros_like(target)
     for code, sections_with in enumerate(patterns.T):
         genes = slice(None) if pattern is None else pattern.ravel() == code
-        expression[:, genes] = _non_negative(grams[sections_with].sum(axis=0), target[:, genes])
+        gram, own = grams[sections_with].sum(axis=0, dtype=float), target[:, genes]
+        mean = own.sum(axis=0) / (gram.sum() + 1e-20) + 1e-20
+        centre, pull = np.ones(own.shape), np.full(own.shape, 1e-4 * gram.trace() / len(gram) + 1e-20)
+        if known is not None:
+            centre = known.multiples(genes, shares_of(gram.sum(axis=1) + 1e-20), mean)
+            pull = (1 + own.sum(axis=0) / WORTH) / (mean * (SPREAD * centre + LEEWAY) ** 2)
+        expression[:, genes] = mean * _non_negative(gram, own / mean, centre, pull)
     return np.asarray(expression, np.float32)
 
 
-def _non_negative(gram: Array, target: Array) -> Array:
-    """A state that is nowhere in the tissue leans to the tissue's mean instead of being undetermined."""
-    mean = target.sum(axis=0) / (gram.sum() + 1e-20)
-    pull = 1e-4 * gram.trace() / len(gram) + 1e-20
-    gram, target = gram + pull * np.eye(len(gram), dtype=gram.dtype), target + pull * mean
-    solution = np.maximum(np.linalg.solve(gram, target), 0)
+def _non_negative(gram: Array, target: Array, centre: Array, pull: Array) -> Array:
+    """Rates as multiples of each gene's mean, drawn to their `centre`."""
+    solution = centre.copy()
     for state in list(range(len(gram))) * DESCENT_ROUNDS:
-        step = (target[state] - gram[state] @ solution) / gram[state, state]
-        solution[state] = np.maximum(solution[state] + step, 1e-3 * mean)
-    return np.asarray(solution)
+        slope = target[state] - gram[state] @ solution + pull[state] * (centre[state] - solution[state])
+        solution[state] = np.maximum(solution[state] + slope / (gram[state, state] + pull[state]), 1e-3)
+    return solution
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,13 @@ def map_clones(request: messages.MapClonesRequest, context: Context) -> Output:
         charts=(
             Chart("map", "T-cell clonotypes", "tcr_clone", caption="The commonest clonotype in each spot."),
             Chart(
-                "heatmap", "States found with each clonotype", "tcr_states", "state", "clone", "difference", caption=caption
+                "heatmap",
+                "States found with each clonotype",
+                "tcr_states",
+                "state",
+                "clone",
+                "difference",
+                caption=caption,
             ),
         ),
         method="Clonotypes were joined to spots by barcode and ranked by the spots that they occupy. For the largest, "

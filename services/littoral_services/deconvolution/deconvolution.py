@@ -11,10 +11,13 @@ from littoral.store.dataset import PROFILES
 from littoral.store.meanings import STATES
 from littoral.store.output import Output
 from littoral.store.placeholders import mention
+from littoral.store.view import View
 from littoral.v1.deconvolution_pb2 import DeconvolveRequest
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
 from littoral_models.deconvolution.additive.reading import Reader
 from littoral_models.deconvolution.interface import DEFAULT, PUBLISHED, Spots, State, method_of
+from littoral_models.deconvolution.lineages.method import states_of
+from littoral_models.deconvolution.lineages.tree import grow_tree, lineage_name
 from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.deconvolution.requirements import check_frozen, check_states
 from littoral_models.deconvolution.states.found import FoundStates, marker_rows
@@ -32,7 +35,7 @@ from littoral_services.deconvolution.validation import check_validate, validate
 from littoral_services.runtime.context import Context
 from littoral_services.shared.genes import gene_index
 from littoral_services.shared.labelled import check_labelled, labelled_cells, mean_profiles, require_counts
-from littoral_services.shared.markers import marker_method, match_markers
+from littoral_services.shared.markers import declared_lineages, marker_method, match_markers
 from littoral_services.shared.panels import model_columns
 from littoral_services.shared.spots import spots_of
 
@@ -44,6 +47,8 @@ __all__ = [
     "state_expression",
     "validate",
 ]
+
+NAMED = partial(mention, STATES)
 
 
 def check_deconvolve(request: DeconvolveRequest, context: Context) -> None:
@@ -59,10 +64,15 @@ def check_deconvolve(request: DeconvolveRequest, context: Context) -> None:
         raise InputError(
             "BAD_OPTION", "discover adds to the states of markers or a reference. Give one, or leave it out."
         )
+    if request.lineage and not request.reference.id:
+        raise InputError("BAD_OPTION", "lineage names a column of a reference. In markers, head that column lineage.")
+    if (request.lineage or request.by_lineage) and request.preset == PRESET_PUBLISHED:
+        raise InputError("BAD_OPTION", "The published preset has no lineages. Leave out preset.")
     if request.markers.id:
         check_states(_listed(request, context).states, _preset(request))
     elif request.reference.id:
         check_labelled(context.open(request.reference), request.label)
+        _lineages(request, context)
     elif request.model.id:
         if request.preset == PRESET_PUBLISHED:
             raise InputError("BAD_OPTION", "A frozen model keeps the preset that it was fitted with. Leave out preset.")
@@ -75,11 +85,12 @@ def deconvolve(request: DeconvolveRequest, context: Context) -> Output:
     spots = spots_of(view, histology=request.histology)
     if request.model.id:
         model, panel = _frozen(request, context)
+        if request.by_lineage and model.parents is not None:
+            model = model.select(np.unique(model.parents))
+            model = replace(model, states=tuple(map(lineage_name, model.states)))
         columns = model_columns(panel, len(model.genes))
         result = method_of(model.preset).apply(model, spots, columns, seed, monitor)
-        states = [
-            State(name, columns[own & (columns >= 0)]) for name, own in zip(model.states, model.markers, strict=True)
-        ]
+        states = states_of(model, columns, len(spots.genes))
         markers = marker_rows({name: model.genes[own] for name, own in zip(model.states, model.markers, strict=True)})
         matched = (
             f"{(columns[model.modelled] >= 0).sum():,} of the frozen model's {len(model.modelled):,} genes matched."
@@ -113,12 +124,47 @@ def _states(request: DeconvolveRequest, context: Context, spots: Spots) -> Found
         from littoral_models.deconvolution.states.unlabelled import find_states
 
         return find_states(spots, request.states or None, request.seed, context.monitor)
+    if _preset(request) == DEFAULT:
+        lineages = _lineages(request, context)
+        found = found.then(grow_tree(spots, found.states, lineages, request.seed, request.by_lineage, NAMED))
     if not request.discover:
         return found
     from littoral_models.deconvolution.states.discovery import discover_states
 
-    more = discover_states(spots, found.states, request.seed, context.monitor, partial(mention, STATES))
-    return FoundStates(more.states, (*found.notes, *more.notes), found.tables | more.tables)
+    heads = [state for state in found.states if not state.parent]
+    more = discover_states(spots, heads, request.seed, context.monitor, NAMED)
+    found = found.then(replace(more, states=[*found.states, *more.states[len(heads) :]]))
+    patients = _patients(context.open(request.source))
+    if len(set(patients)) < 2 or request.by_lineage or _preset(request) != DEFAULT:
+        return found
+    from littoral_models.deconvolution.lineages.patients import patient_states
+
+    return found.then(patient_states(spots, found.states, patients, request.seed, context.monitor, NAMED))
+
+
+def _patients(view: View) -> list[str]:
+    """Each section's. None, unless every section is of one known patient."""
+    if "patient" not in view.column_names:
+        return []
+    own = view.column("patient").groupby(view.section_codes)
+    is_known = len(own) == len(view.dataset.sections) and (own.nunique() == 1).all()
+    return list(map(str, own.first())) * bool(is_known)
+
+
+def _lineages(request: DeconvolveRequest, context: Context) -> dict[str, str]:
+    """Those that the user declared, by state."""
+    if request.markers.id:
+        return declared_lineages(context.table(request.markers))
+    if not request.lineage:
+        return {}
+    cells = context.open(request.reference)
+    pairs = pd.DataFrame({"state": cells.column(request.label), "lineage": cells.column(request.lineage)})
+    pairs = pairs.dropna().astype(str).drop_duplicates()
+    if len(twice := pairs["state"][pairs["state"].duplicated()]):
+        raise InputError(
+            "BAD_LABELS", f"Cells labelled {twice.iloc[0]!r} have several lineages. Give each label one lineage."
+        )
+    return declared_lineages(pairs)
 
 
 def _referenced(request: DeconvolveRequest, context: Context, spots: Spots) -> FoundStates:
@@ -133,7 +179,7 @@ def _referenced(request: DeconvolveRequest, context: Context, spots: Spots) -> F
     else:
         reference, notes = labelled_cells(cells, request.label, request.seed, panel.other)
         derived = reference_states(reference, spots.genes, columns[list(reference.genes)].to_numpy(), request.seed)
-        notes += separability_notes(derived.tables["separability"], partial(mention, STATES))
+        notes += separability_notes(derived.tables["separability"], NAMED)
     return FoundStates(derived.states, (*panel.notes, *notes, *derived.notes), derived.tables)
 
 

@@ -19,7 +19,7 @@ from littoral.store.meanings import (
 )
 
 # A sum of states is at least as surely present as any of its parts.
-SUREST = ("present", "uncertain", "absent")
+SUREST = ("present", "uncertain", "unresolved", "absent")
 FIGURES = {
     "mean_proportion": average(STATES, "group_proportions"),
     "share_of_spots_present": average("detection", "group_detection", equals=1),
@@ -39,6 +39,8 @@ MEANINGS: dict[str, Meaning] = {
     "discovery": Table({"state": STATES, "nearest": STATES}, "input"),
     "separability": Table({"state": STATES, "other_state": STATES}, "fit"),
     **dict.fromkeys(("fit_verdict", "context_weights", "unassigned_genes", "marker_renamings", "state_number"), OF_FIT),
-    "section_background": OF_SECTIONS,
+    **dict.fromkeys(("section_background", "section_lineages"), OF_SECTIONS),
+    "lineages": OF_FIT,
+    **dict.fromkeys(("state_lineages", "tumour_states"), Table({"state": STATES}, "input")),
     MODEL: Model(STATES, {"states": STATES}, count="states"),
 }

@@ -11,6 +11,8 @@ from littoral.store.view import View
 from littoral_models.deconvolution.checks.calls import SectionCalls, detection_calls, membership, section_calls
 from littoral_models.deconvolution.checks.validation import verdicts
 from littoral_models.deconvolution.interface import ANALYSED, STATUSES, UNASSIGNED, Details, SpotFit
+from littoral_models.deconvolution.lineages.calls import tree_calls
+from littoral_models.deconvolution.lineages.tree import lineage_name
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.numerics.arrays import Array
 from littoral_services.deconvolution.fit_meanings import MEANINGS
@@ -19,6 +21,7 @@ from littoral_services.deconvolution.validation import quick_checks
 from littoral_services.shared.spots import nuclei_of
 
 DECIMALS, DRIVERS = 6, 15
+BY_LINEAGE = ("proportions", "proportions_low", "proportions_high", "detection")
 CALLS = np.array(["uncertain", "present", "absent"])  # by detection_calls' codes
 CHARTS = (
     Chart("map", "Proportions", "proportions", caption="Each state's share of the cells in a spot."),
@@ -44,6 +47,7 @@ BACKGROUND_CHART = Chart(
     caption="The share of a spot's RNA that is ambient or bled into it.",
 )
 NUMBERS_CHART = Chart("map", "Numbers of cells", "cell_numbers", caption="Each state's share, times the spot's nuclei.")
+LINEAGES_CHART = Chart("map", "Lineages", "lineage_proportions", caption="Each is the sum of its states.")
 GROUPS_CHART = Chart(
     "map", "Sums of similar states", "group_proportions", caption="States that the data cannot split well, added up."
 )
@@ -57,6 +61,7 @@ def fit_output(
     names = [*(f"{name} (listed)" if name == UNASSIGNED else name for name in fit.model.states), UNASSIGNED]
     group_names = [mentions(STATES, (names[state] for state in group), " + ") for group in fit.groups]
     analysed, calls = answers.status == ANALYSED, section_calls(answers, view.section_codes, len(sections), fit.groups)
+    calls, of_lineages = (calls, None) if fit.lineages is None else tree_calls(fit, view.section_codes, len(sections))
     columns = pd.DataFrame(
         {
             "cell_density": answers.density,
@@ -71,6 +76,10 @@ def fit_output(
     widths = ((answers.high - answers.low) * answers.proportions)[analysed].sum(axis=0)
     states["interval_width"] = widths / np.maximum(answers.proportions[analysed].sum(axis=0), 1e-9)
     states["rna_per_cell"] = fit.cell_size
+    by_section = _by_section(calls, sections, [*names, *group_names])
+    fine = [state.name for state in found.states if state.parent]
+    for table in (states, by_section):
+        table.loc[table["state"].isin(fine) & (table["call"] == "uncertain"), "call"] = "unresolved"
     profiles = pd.DataFrame(1e4 * fit.expression.T, columns=names)
     profiles.insert(0, "gene_symbol" if "gene" in names else "gene", genes)
     checks = quick_checks(view, fit.sample, [state.markers for state in found.states], answers.proportions)
@@ -78,7 +87,7 @@ def fit_output(
         "marker_audit": audit,
         "states": states,
         "state_checks": verdicts(checks.set_axis(names[:-1]), states.set_index("state")["call"]),
-        "section_states": _by_section(calls, sections, [*names, *group_names]),
+        "section_states": by_section,
         "markers": markers,
         "driver_genes": _drivers(fit, found, names, genes),
         "state_profiles": profiles,
@@ -88,6 +97,18 @@ def fit_output(
     }
     tables |= {"state_groups": groups} if group_names else {}
     tables |= _details(fit, fit.details, sections, genes) if fit.details else {}
+    matrices = _matrices(fit, names, group_names)
+    if fit.lineages and of_lineages:
+        lineages = [*map(lineage_name, fit.lineages.model.states), UNASSIGNED]
+        whole = _matrices(fit.lineages, lineages, [])
+        matrices |= {f"lineage_{name}": whole[name] for name in BY_LINEAGE}
+        tables |= {
+            "lineages": _overall(of_lineages, lineages).rename(columns={"state": "lineage"}),
+            "section_lineages": _by_section(of_lineages, sections, lineages).rename(columns={"state": "lineage"}),
+            "state_lineages": pd.DataFrame(
+                {"state": names[:-1], "lineage": [lineage_name(each.parent or each.name) for each in found.states]}
+            ),
+        }
     if faults := "; ".join(whole_faults(tables, columns)):
         tables["fit_verdict"] = whole_caution("fit", "poor", faults)
     facts: dict[str, str | float | int | bool] = {
@@ -97,7 +118,7 @@ def fit_output(
         "mean_unexplained_share": float(answers.unexplained[analysed].mean()),
         "mean_unassigned_share": float(states["mean_proportion"].iloc[-1]),
     }
-    matrices, nuclei, counting = _matrices(fit, names, group_names), nuclei_of(view), ""
+    nuclei, counting = nuclei_of(view), ""
     if nuclei is not None:
         matrices["cell_numbers"] = matrices["proportions"].mul(nuclei, axis=0).round(3)
         counting = " Numbers of cells are the proportions times each spot's counted nuclei"
@@ -112,6 +133,7 @@ def fit_output(
         charts=(
             *CHARTS,
             *[NUMBERS_CHART] * (nuclei is not None),
+            *[LINEAGES_CHART] * bool(fit.lineages),
             *[GROUPS_CHART] * bool(group_names),
             *[BACKGROUND_CHART] * bool(np.nanmax(answers.background)),
         ),

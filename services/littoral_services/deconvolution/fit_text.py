@@ -58,6 +58,11 @@ def notes_of(fit: SpotFit, tables: dict[str, pd.DataFrame], columns: pd.DataFram
 
 
 def method_text(fit: SpotFit, sections: int, frozen: bool) -> str:
+    if fit.lineages:
+        return method_text(fit.lineages, sections, frozen) + (
+            " Those states were lineages. Each was then divided among its finer states by a gamma–Poisson model of "
+            "the genes that differ within it, and what a spot's own counts could not divide was left unresolved."
+        )
     model, opening = fit.model, f"Spots were deconvolved into {len(fit.model.states)} states"
     size = f"{len(fit.sample.rows):,} spots and {len(model.modelled):,} genes"
     if fit.details is None:

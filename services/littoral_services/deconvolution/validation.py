@@ -11,9 +11,9 @@ from littoral.store.output import Chart, Output
 from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral.v1.deconvolution_pb2 import ValidateRequest
-from littoral_models.deconvolution.additive import method as additive
 from littoral_models.deconvolution.checks import validation
 from littoral_models.deconvolution.interface import DEFAULT, Spots, State
+from littoral_models.deconvolution.lineages import method as default
 from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
 from littoral_models.errors import InputError, unknown_name
@@ -126,7 +126,7 @@ def _refitted(
     context: Context,
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     def refit(some: Spots, listed: Sequence[State]) -> Array:
-        return additive.fit(some, listed, request.seed, context.monitor).answers.proportions
+        return default.fit(some, listed, request.seed, context.monitor).answers.proportions
 
     own = replace(spots.only(sample.rows), sections=sample.sections, measured=sample.measured)
     refits = validation.Refits(sample, own, states, refit, refit(own, states), context.monitor)
@@ -158,15 +158,9 @@ def _states_of(view: View, model: SpotModel) -> list[State]:
     """As the fit was given them."""
     index = gene_index(view)
     markers = index.match_sets(gene_sets(view.table("markers"))).columns
-    states = [State(name, markers.get(name, np.zeros(0, np.int64))) for name in model.states]
-    if model.reference is None:
-        return states
     columns = model_columns(index.match_panel(list(model.genes)), len(model.genes))
-    known, references = (columns >= 0) & model.reference.any(axis=0), np.full((len(states), len(view.genes)), np.nan)
-    references[:, columns[known]] = model.reference[:, known]
-    return [
-        replace(state, reference=own if np.nansum(own) else None) for state, own in zip(states, references, strict=True)
-    ]
+    states = default.states_of(model, columns, len(view.genes))
+    return [replace(state, markers=markers.get(state.name, np.zeros(0, np.int64))) for state in states]
 
 
 def _regions(request: ValidateRequest, view: View) -> pd.Series | None:

@@ -31,6 +31,7 @@ class Learned:
     estimate: Estimate
     objective: list[float]  # for each spot, after each round
     converged: bool
+    states: Sequence[State]
 
     @property
     def hyper(self) -> Hyperparameters:
@@ -75,8 +76,8 @@ def learn(
             best = inferred
             objective.append(value)
         if fall < settings.tolerance:
-            return Learned(panel, lists, best, objective, True)
-    return Learned(panel, lists, best, objective, False)
+            return Learned(panel, lists, best, objective, True, states)
+    return Learned(panel, lists, best, objective, False, states)
 
 
 def _start(panel: Panel, prior: Prior, lists: Lists, least_shape: float, settings: Settings) -> Estimate:

@@ -20,7 +20,7 @@ from littoral_models.deconvolution.model import LATENT, SpotModel
 from littoral_models.deconvolution.pictures import state_pictures
 from littoral_models.deconvolution.requirements import check_detected, check_frozen, check_states
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
-from littoral_models.deconvolution.state_expression import tissue_expression
+from littoral_models.deconvolution.state_expression import informed_expression
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, shares_of
 from littoral_models.numerics.spatial import section_rows
@@ -155,7 +155,7 @@ def _applied(
             )
         ),
     )
-    rates = tissue_expression(panel.sample.counts, learned.estimate.amounts, panel.sample.sections, sample.measured)
+    rates = informed_expression(panel.sample, learned.estimate.amounts, learned.states)
     rna = size * rates.sum(axis=1) + TINY
     contributions = panel.unpooled(gene_contributions(parameters.profiles))
     rna = np.append(rna / np.exp(np.log(rna[:listed]).mean()), 1)[: listed + 1]

@@ -166,6 +166,8 @@ def verdicts(checks: pd.DataFrame, calls: pd.Series) -> pd.DataFrame:
             grades[reason] = sum(value < limit if high_is_good else value > limit for limit in (doubt, failure))
         if calls[state] == "uncertain":
             grades["no section surely holds it"] = 1
+        if calls[state] == "unresolved":
+            grades["the counts do not tell it from the rest of its lineage"] = 1
         worst, reasons = max(grades.values(), default=0), "; ".join(text for text, grade in grades.items() if grade)
         is_absent = calls[state] == "absent"
         rows.append(

@@ -17,6 +17,10 @@ class FoundStates:
     notes: tuple[str, ...] = ()
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
+    def then(self, later: "FoundStates") -> "FoundStates":
+        """A later step's states, with all that both steps have to say."""
+        return FoundStates(later.states, (*self.notes, *later.notes), self.tables | later.tables)
+
     def markers(self, genes: Array) -> pd.DataFrame:
         return marker_rows({state.name: genes[state.markers] for state in self.states})
 

@@ -1,0 +1,1 @@
+"""Fine states within lineages: the lineages are fitted first, and then each is split."""
