@@ -100,15 +100,14 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     expected = context.expect(hyper, settings)
     rates, tilted = expected.rates, expected.numbers(cavities, settings)
     scaled, chances = cavities.in_cells(expected.unit, expected.background), number_prior(rates, hyper.shape)
-    mean, variance, surplus = (
-        each.reshape(rates.shape) for each in (*tilted.moments(), tilted.number() - NUMBERS[:, 0] @ chances)
-    )
+    moments = *tilted.moments(), tilted.number(), NUMBERS[:, 0] @ chances
+    mean, variance, after, before = (each.reshape(rates.shape) for each in moments)
     # The slopes of each state's log evidence in its log rate, its log unit and its background.
-    by_rate, pull = surplus / (1 + rates / hyper.shape), scaled.shift - scaled.precision * mean
+    by_rate, pull = (after - before) / (1 + rates / hyper.shape), scaled.shift - scaled.precision * mean
     by_unit, by_background = pull * mean - scaled.precision * variance, pull / expected.unit
     centred = context.experts - (context.experts * rates).sum(axis=1, keepdims=True) / rates.sum(axis=0)
     by_shape = (digamma(NUMBERS + hyper.shape)[:, 0] @ (tilted.weights - chances)).reshape(rates.shape)
-    by_shape = hyper.shape * (by_shape - surplus / (hyper.shape + rates))
+    by_shape = hyper.shape * (by_shape - (after - before) / (hyper.shape + rates))
     # What is held at its bound must not steer the rest.
     by_shape *= hyper.shape < settings.shape if by_shape.sum() > 0 else hyper.shape > hyper.known.shape
     by_cells = (by_rate - by_unit).clip(-settings.outlier, settings.outlier)
@@ -124,7 +123,7 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
     # In a few spots, background cannot be told from compositions that are alike.
     spots = np.diff(members.indptr)[:, None]
     most = spots / (spots + settings.background_spots) * [settings.most_ambient, settings.most_bleeding]
-    due, seen = (shares_of(members @ each.T + settings.section_cells) for each in (rates, rates + surplus))
+    due, seen = (shares_of(members @ each.T + settings.section_cells) for each in (rates, rates * after / before))
     shift = np.log(seen / due) + known.trust * np.log((known.shares + settings.tail) / (seen + settings.tail))
     return replace(
         hyper,
