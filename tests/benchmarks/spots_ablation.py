@@ -18,7 +18,6 @@ WITHOUT = {
     "freedom of the profiles": {"reference_spread": 0.01, "marker_spread": 0.06},
     "RNA per cell": {"size_spread": 0.01},
     "whole cells": {"cells": 80.0, "cell_variance": 3.0},
-    "neighbours": {"section_cells": 1e6},
     "ambient RNA and bleeding": {"most_ambient": 0.0, "most_bleeding": 0.0},
     "an estimated probe background": {"probe_quantile": 0.0},
     "the prior on a section's shares": {"hold": 0.0},
@@ -65,4 +64,8 @@ def main():
         guards = by_pathologist(her2st, her2st.proportions(replace(DEFAULTS, **changes)))
         to_best = panel_scorer().summary(scores(trials, **changes))[1]["to_best"]
         figure(f"Without {part}: to_best; her2st", f"{to_best}; {np.round(list(guards.values()), 2)}")
+    unplaced = {
+        name: (run, replace(trial, spots=replace(trial.spots, positions=None))) for name, (run, trial) in trials.items()
+    }
+    figure("Without neighbours: to_best", panel_scorer().summary(scores(unplaced))[1]["to_best"])
     figure("With settings chosen leaving each case out", panel_scorer().summary(left_out(trials))[1])
