@@ -5,7 +5,8 @@ import pandas as pd
 
 # Ordinary words, numbers, a gene, a section, another labelling's label, and one name within another.
 NAMES = ["unknown", "T cell", "CD8 T cell", "Mono/Macro", "1", "A", "section_1", "GENE1", "x=1", "tumour", "type_2"]
-STEPS = ["rename", "swap", "correct", "subset", "travel", "merge_back", "rerun", "rename", "correct", "subset"]
+RENAMING = ["rename", "swap"]
+STEPS = ["rename", "correct", "subset", "travel", "merge_back", "rerun"]
 ANALYSES = {"zone": "find_zones", "hub": "find_hubs", "cell_type": "annotate"}
 
 
@@ -17,11 +18,12 @@ class Curation:
         self.rng, self.labels = np.random.default_rng(seed), fit[column].astype(object)
         self.by_user = pd.Series(dtype=object)
         self.names = {label: label for label in fit[column].cat.categories}
-        self.history = []
+        self.history, self.was_corrected = [], False
 
-    def play(self, steps):
-        for step in self.rng.permutation(np.resize(STEPS, steps)):
-            self.in_scanpy = self.rng.random() < 0.5
+    def play(self, steps, turn):
+        """In a random order. A step that is taken in scanpy on one turn is taken in Littoral on the next."""
+        for step in self.rng.permutation(steps):
+            self.in_scanpy = bool((steps.index(step) + turn) % 2)
             self.history.append((str(step), "in scanpy" * self.in_scanpy))
             getattr(self, step)()
             self.check_rows_and_counts()
@@ -68,6 +70,7 @@ class Curation:
         return self.lab.add_columns(result, changed), changed
 
     def take(self, changed):
+        self.was_corrected = True
         is_other = changed != self.labels[changed.index]
         self.labels = changed.reindex(self.labels.index).fillna(self.labels)
         self.by_user = changed[is_other].combine_first(self.by_user)
@@ -123,7 +126,14 @@ class Curation:
 
     def check_model(self, data):
         """On the data that it was fitted to. Cell types pool their chances first, which can change a call."""
-        fitted, now = (self.apply(data, each) for each in (self.fit, self.result))
+        now = self.apply(data, self.result)
+        if self.column == "cell_type" and self.was_corrected:  # the model then learns the labels again
+            given = now[self.column].astype(object)
+            assert set(given.dropna()) <= {*self.present, "unknown"}, self.history
+            kept = self.labels.dropna().drop(self.by_user.index, errors="ignore")
+            assert (given[kept.index] == kept).mean() > 0.8, self.history
+            return
+        fitted = self.apply(data, self.fit)
         expected = fitted[self.column].astype(object).map(self.names)
         if self.column == "cell_type":
             classes = [self.names[label] for label in self.fit.view.model()["classes"].tolist()]

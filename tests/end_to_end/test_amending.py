@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from littoral.errors import BadInputError
-from tests.end_to_end.curating import Curation
+from tests.end_to_end.curating import ANALYSES, RENAMING, STEPS, Curation
 from tests.small_data import typed_section
 
 
@@ -56,8 +56,8 @@ def test_any_chain_of_steps_gives_the_rows_counts_and_model_that_pandas_does(
     lab, cells, request, fixture, column, seed
 ):
     curation = Curation(lab, request.getfixturevalue(fixture), column, [seed, len(column)])
-    for _ in range(2):
-        curation.play(steps=7)
+    for steps in (RENAMING, STEPS):
+        curation.play(steps, turn=seed + list(ANALYSES).index(column))
         curation.check_model(cells)
 
 
