@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 DATA = SHARED / "data"
-RELEASED, PACKAGES = "b84d08b", ("clients", "models", "services")
+RELEASED, PACKAGES = "2db4385", ("clients", "models", "services")
 PROGRAMS = Path(sys.executable).parent
 # Started by a small process of its own: a child's peak memory starts from its parent's size at the fork.
 MEASURE = """
@@ -64,8 +64,8 @@ def run_command(*arguments, home=None):
 
 @cache
 def released():
-    """The environment in which `littoral` is release 0.1.0."""
-    folder = ROOT / ".tools/released"
+    """The environment in which `littoral` is the previous release."""
+    folder = ROOT / f".tools/released-{RELEASED}"
     if not folder.exists():
         folder.mkdir(parents=True)
         archive = subprocess.run(["git", "archive", RELEASED, *PACKAGES], cwd=ROOT, capture_output=True, check=True)

@@ -1,4 +1,4 @@
-"""Whole commands on 100,000 and 1,000,000 rows, beside the fastest peer and release 0.1.0."""
+"""Whole commands on 100,000 and 1,000,000 rows, beside the fastest peer and release 0.2.0."""
 
 import shutil
 
@@ -76,13 +76,13 @@ def beside_flashdeconv(folder):
     write_tiles(folder)
     if peer := run_peer("run_flashdeconv.py", folder / "spots.h5ad", folder / "cells.h5ad", folder / "peer.csv"):
         report("100,800 spots, FlashDeconv", peer, folder, folder / "peer.csv")
-    deconvolve("100,800 spots, 0.1.0", folder, run_released)
+    deconvolve("100,800 spots, 0.2.0", folder, run_released)
     deconvolve("100,800 spots", folder, run_command, "half of FlashDeconv's time and memory, less error")
 
 
 def million_spots(folder):
     write_spots(folder, 1_000_000)
-    deconvolve("1,000,000 spots, 0.1.0", folder, run_released)
+    deconvolve("1,000,000 spots, 0.2.0", folder, run_released)
     deconvolve("1,000,000 spots", folder, run_command, "half the time")
 
 
@@ -95,7 +95,7 @@ def million_cells(folder):
         lab.simulate_cells(cells=5000, genes=400, seed=9).export(folder / "reference.h5ad")
     shutil.rmtree(folder / "home")
     labelled = ["--reference", folder / "reference.h5ad", "--label", "true_cell_type"]
-    for name, run in {", 0.1.0": run_released, "": run_command}.items():
+    for name, run in {", 0.2.0": run_released, "": run_command}.items():
         with scratch() as out:
             steps = {
                 "types": ["annotate", folder / "cells.h5ad", *labelled],

@@ -1,4 +1,4 @@
-"""The fixed cost of a command: a small deconvolution with its report, in turn with release 0.1.0's."""
+"""The fixed cost of a command: a small deconvolution with its report, in turn with release 0.2.0's."""
 
 import resource
 from statistics import median
@@ -13,7 +13,7 @@ def cpu_seconds():
 
 
 def main():
-    case, runners = DATA / "deconvolution/cortex_starmap", {"0.1.0": run_released, "now": run_command}
+    case, runners = DATA / "deconvolution/cortex_starmap", {"0.2.0": run_released, "now": run_command}
     wall, cpu = ({name: [] for name in runners} for _ in range(2))
     for _ in range(REPEATS):
         for name, run in runners.items():
@@ -26,5 +26,5 @@ def main():
         for name in runners:
             figure(f"cortex_starmap, {name}: {kind} s", median(seconds[name]))
         figure(
-            f"cortex_starmap: share of 0.1.0's {kind} time", median(seconds["now"]) / median(seconds["0.1.0"]), "0.5"
+            f"cortex_starmap: share of 0.2.0's {kind} time", median(seconds["now"]) / median(seconds["0.2.0"])
         )

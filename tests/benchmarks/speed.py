@@ -1,4 +1,4 @@
-"""Whole commands on real sections and an empty store, beside RCTD and release 0.1.0."""
+"""Whole commands on real sections and an empty store, beside RCTD and release 0.2.0."""
 
 import statistics
 
@@ -16,7 +16,7 @@ def median_run(*arguments, run=run_command):
 
 def beside_release(name, *arguments):
     shown = ["{:.1f} s, {:.2f} GiB".format(*median_run(*arguments, run=run)) for run in (run_command, run_released)]
-    figure(f"{name}; 0.1.0", "; ".join(shown))
+    figure(f"{name}; 0.2.0", "; ".join(shown))
 
 
 def beside_rctd(command, source, target):

@@ -1,4 +1,4 @@
-"""A million cells to zones as a whole command, beside release 0.1.0."""
+"""A million cells to zones as a whole command, beside release 0.2.0."""
 
 import anndata as ad
 import pandas as pd
@@ -20,9 +20,9 @@ def main():
     for count in (100_000, 1_000_000):
         with scratch() as folder:
             truth = write_cells(folder / "cells.h5ad", count)
-            for name, run in {"0.1.0": run_released, "now": run_command}.items():
+            for name, run in {"0.2.0": run_released, "now": run_command}.items():
                 done = run("zones", folder / "cells.h5ad", "--zones", 5, "--out", folder / name, "--no-report")
                 found = pd.read_csv(folder / name / "zones.csv", usecols=["zone"])["zone"].fillna("none")
-                figure(f"{count:,} cells × 400 genes, {name}: s", done.seconds, "half of 0.1.0's")
+                figure(f"{count:,} cells × 400 genes, {name}: s", done.seconds, "half of 0.2.0's")
                 figure(f"{count:,} cells × 400 genes, {name}: peak GiB", done.peak_gib, "4")
                 figure(f"{count:,} cells × 400 genes, {name}: ARI", adjusted_rand_score(truth, found))
