@@ -47,6 +47,7 @@ def write_outputs(lab: Lab, result: Result, folder: OutFolder) -> tuple[dict[str
     from littoral.run_record import MODEL_FILE, REPORT_FILE, RESULT_FILE, write_record
 
     view = result.view
+    notes = worst_first(view, view.history[-1:])
     reported = _with_default_analyses(lab, result).view if folder.report else None
     with explained(), folder.draft() as draft:
         # The counts are most of the writing, and the tables can be formatted meanwhile.
@@ -59,9 +60,9 @@ def write_outputs(lab: Lab, result: Result, folder: OutFolder) -> tuple[dict[str
         if reported:
             write_page([reported], draft / REPORT_FILE)
         folder.give_way(draft)
-        record = write_record(draft, run_record(result) | {"beside_data": holds_data(folder.path)})
+        record = write_record(draft, run_record(result) | {"notes": notes, "beside_data": holds_data(folder.path)})
     states = result.summary() if result.kind in SUMMARISED else None
-    return record, closing_words(states, worst_first(view, view.history[-1:]), folder, record["files"])
+    return record, closing_words(states, notes, folder, record["files"])
 
 
 def closing_words(states: pd.DataFrame | None, notes: Sequence[str], folder: OutFolder, files: Sequence[str]) -> str:

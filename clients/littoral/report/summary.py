@@ -11,7 +11,7 @@ from littoral.report.verdict import Verdict
 from littoral.store.cautions import Rank, audit_verdicts, caution_tables, cautions_in
 from littoral.store.view import Step, View
 
-AUDITED = ("check_quality", "annotate")  # their tables state no verdicts
+AUDITED = ("check_quality", "annotate", "deconvolve")  # some cautions are drawn from their figures
 
 
 def summary(view: View) -> pd.DataFrame:
@@ -36,12 +36,14 @@ def summary(view: View) -> pd.DataFrame:
 
 
 def worst_first(view: View, steps: Sequence[Step]) -> list[str]:
-    """A note ranks as the gravest caution whose reason it gives, and otherwise as a doubt.
+    """A note ranks as the gravest caution whose reason it gives, and otherwise just below a doubt.
 
-    A grave caution that no note gives becomes one.
+    A doubt, or worse, that no note gives becomes one.
     """
     notes = list(dict.fromkeys(note for step in steps for note in step.stored.notes))
-    tables = caution_tables(steps) + (audit_verdicts(view) if any(step.kind in AUDITED for step in steps) else [])
+    tables = caution_tables(steps)
+    if any(step.kind in AUDITED for step in steps):
+        tables += [*audit_verdicts(view), *audits(view, row_noun(view))]
     ranks: dict[str, Rank] = {}
     untold = []
     final = {(caution.kind, caution.name): caution.verdict for caution in cautions_in(tables)}
@@ -52,10 +54,10 @@ def worst_first(view: View, steps: Sequence[Step]) -> list[str]:
             # A verdict that another check has overruled is old news.
             rank = caution.rank if caution.verdict == final[caution.kind, caution.name] else Rank.MINOR
             ranks |= {note: min(rank, ranks.get(note, rank)) for note in giving}
-            if not giving and rank <= Rank.SERIOUS:
+            if not giving and rank <= Rank.DOUBT:
                 untold.append(table[table.iloc[:, 0].astype("string").fillna("") == caution.name])
     for finding in Verdict.of(None, untold).findings:
         names = ", ".join([*finding.names, *[f"{finding.more} more"] * bool(finding.more)])
         notes.append(note := f"{finding.heading}{': ' * bool(names)}{names}. {finding.reason}".strip())
         ranks[note] = finding.rank
-    return sorted(notes, key=lambda note: ranks.get(note, Rank.DOUBT))
+    return sorted(notes, key=lambda note: ranks.get(note, Rank.DOUBT + 0.5))
