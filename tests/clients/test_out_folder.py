@@ -109,9 +109,12 @@ def test_data_put_into_a_results_folder_is_not_ignored(cli, tmp_path):
     assert "holds both a result and new.h5ad" in cli.refused("upload", "out")
 
 
-def test_a_report_changes_nothing_about_what_a_folder_stands_for(cli, tmp_path):
-    (tmp_path / "mine.csv").write_text(MARKERS)
-    fit = ("deconvolve", "a.h5ad", "--markers=mine.csv")
+def test_a_report_changes_nothing_about_what_a_folder_stands_for(lab, cli, tmp_path):
+    spots = lab.simulate_spots(spots=150, states=3, genes=120, seed=31)  # hubs need states that are really there
+    spots["markers"].to_csv(tmp_path / "mine.csv", index=False)
+    data = spots.to_anndata()
+    ad.AnnData(data.X, data.obs[[]], data.var, obsm={"spatial": data.obsm["spatial"]}).write_h5ad(tmp_path / "b.h5ad")
+    fit = ("deconvolve", "b.h5ad", "--markers=mine.csv")
     reported, plain = described(cli, *fit, "--out=reported"), described(cli, *fit, "--out=plain", "--no-report")
     assert "<h2>Hubs</h2>" in (tmp_path / "reported/report.html").read_text()
     del reported["sha256"]["report.html"]
