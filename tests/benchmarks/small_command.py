@@ -25,6 +25,4 @@ def main():
     for kind, seconds in {"wall": wall, "CPU": cpu}.items():
         for name in runners:
             figure(f"cortex_starmap, {name}: {kind} s", median(seconds[name]))
-        figure(
-            f"cortex_starmap: share of 0.2.0's {kind} time", median(seconds["now"]) / median(seconds["0.2.0"])
-        )
+        figure(f"cortex_starmap: share of 0.2.0's {kind} time", median(seconds["now"]) / median(seconds["0.2.0"]))

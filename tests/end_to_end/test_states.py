@@ -90,6 +90,7 @@ def test_declared_lineages_give_both_levels(lab, tissue):
     assert shares.corrwith(tissue["truth"]).dropna().min() > 0.8
     assert list(fit["state_lineages"]["lineage"]) == ["Both"] * 3 + ["State 3", "State 4"]
     assert np.allclose(lab.deconvolve(tissue, markers=markers, by_lineage=True)["proportions"], whole, atol=1e-4)
+    assert np.allclose(lab.deconvolve(tissue, markers=fit)["proportions"], shares, atol=0.05)
     assert list(lab.validate(fit)["verdicts"]["state"]) == list(shares)[:-1]
 
     renamed = lab.rename_labels(fit, {"State 1": "First", "State 3": "Rest", "State 4": "Rest"})

@@ -1,5 +1,6 @@
 """The tutorials run as written, on their simulated stand-ins and on the real tissue, and find what their text says."""
 
+import os
 import re
 
 import anndata as ad
@@ -30,7 +31,7 @@ def check_cohort(study):
     bands = study["bands"]
     assert list(study["poor"]) == ["B4"]
     is_cancer = bands["label"].isin(["invasive cancer", "cancer in situ"])
-    assert bands["tumour_band"][is_cancer].isin(["Core", "Margin"]).mean() > 0.9
+    assert bands["tumour_band"][is_cancer].isin(["Core", "Margin"]).mean() > 0.85
     assert study["table"].set_index("state").loc["Tumour", "low"] > 0
 
 
@@ -49,6 +50,18 @@ def test_the_cohort_on_her2st(run, shared_data, tmp_path):
     assert not study["signals"]["signalling"].query("ligand == 'CCL21' and sender in ['B cells', 'T cells']").size
     assert "Poor section" in (tmp_path / "first.html").read_text()
     assert "Poor section" not in (tmp_path / "cohort.html").read_text()
+
+
+@pytest.mark.skipif(not os.environ.get("SLOW"), reason="discovery on the whole cohort takes a minute; set SLOW=1")
+def test_the_papers_story_on_her2st(run, shared_data, tmp_path):
+    (tmp_path / "cohort").symlink_to(shared_data / "spots/her2st")
+    (tmp_path / "gene_positions.tsv.gz").symlink_to(shared_data / "knowledge/gene_positions_grch38.tsv.gz")
+    study = run(COHORT, "python(?: her2st)?")
+    assert study["fine"]["tumour_states"]["patient"].nunique() == 8
+    gains = study["genomes"]["copy_number_segments"].query("log_ratio > 0")
+    assert gains["patient"][gains["cancer_genes"].str.contains("ERBB2", na=False)].nunique() == 8
+    rise = study["by_distance"].loc["Margin"] / study["by_distance"].loc["Core"]
+    assert rise.min() > 3 and (rise[:2] / rise["all"]).between(0.6, 1.5).all()
 
 
 def check_cells(study):

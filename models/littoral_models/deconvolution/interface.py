@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from littoral_models.deconvolution.sample import SpotSample
 
 UNASSIGNED = "unassigned"  # the last column of the proportions: cells of no listed state
+UNRESOLVED = " (unresolved)"  # ends the name of the column that keeps what a lineage's states leave of it
 STATUSES = ("ok", "no counts", "no counts on the modelled genes", "outside the tissue")
 ANALYSED, EMPTY, OFF_MODEL, OUTSIDE = range(4)
 DEFAULT, PUBLISHED = "default", "published"
@@ -111,6 +112,10 @@ class Details:
     background: Array  # sections × (ambient, bleeding)
     probe_background: Array  # sections: the share of the counts that probes give with no target
     weights: dict[str, float] = field(default_factory=dict)  # of the neighbours and the histology
+
+
+def lineage_name(head: str) -> str:
+    return head.removesuffix(UNRESOLVED)
 
 
 def statuses(counts: Array) -> Array:

@@ -17,7 +17,7 @@ RATE_SHAPE = 2.0
 SPREAD, LEEWAY = 1.0, 0.03
 PLATFORM = 20.0  # two spreads between platforms: a gene that exceeds its known levels further has another source
 FAINT = 1e-7  # no level is lower
-WORTH = 1000  # the proportions' own errors leave a gene's counts worth no more than this many
+WORTH = 100  # the proportions' own errors leave a gene's counts worth no more than this many
 
 
 @dataclass(frozen=True)

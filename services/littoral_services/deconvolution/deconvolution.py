@@ -15,9 +15,9 @@ from littoral.store.view import View
 from littoral.v1.deconvolution_pb2 import DeconvolveRequest
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
 from littoral_models.deconvolution.additive.reading import Reader
-from littoral_models.deconvolution.interface import DEFAULT, PUBLISHED, Spots, State, method_of
+from littoral_models.deconvolution.interface import DEFAULT, PUBLISHED, Spots, State, lineage_name, method_of
 from littoral_models.deconvolution.lineages.method import states_of
-from littoral_models.deconvolution.lineages.tree import grow_tree, lineage_name
+from littoral_models.deconvolution.lineages.tree import grow_tree
 from littoral_models.deconvolution.model import KIND, SpotModel
 from littoral_models.deconvolution.requirements import check_frozen, check_states
 from littoral_models.deconvolution.states.found import FoundStates, marker_rows

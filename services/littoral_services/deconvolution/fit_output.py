@@ -10,9 +10,8 @@ from littoral.store.placeholders import mentions
 from littoral.store.view import View
 from littoral_models.deconvolution.checks.calls import SectionCalls, detection_calls, membership, section_calls
 from littoral_models.deconvolution.checks.validation import verdicts
-from littoral_models.deconvolution.interface import ANALYSED, STATUSES, UNASSIGNED, Details, SpotFit
+from littoral_models.deconvolution.interface import ANALYSED, STATUSES, UNASSIGNED, Details, SpotFit, lineage_name
 from littoral_models.deconvolution.lineages.calls import tree_calls
-from littoral_models.deconvolution.lineages.tree import lineage_name
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.numerics.arrays import Array
 from littoral_services.deconvolution.fit_meanings import MEANINGS

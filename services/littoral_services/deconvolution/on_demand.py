@@ -37,7 +37,8 @@ def state_expression(request: StateExpressionRequest, context: Context) -> Outpu
         },
         notes=("Where a spot holds none of a state, that state's expression is its usual level, not a measurement.",),
         charts=(Chart("map", "Counts by state", "state_counts", caption=caption),) if len(names) <= MOST_MAPS else (),
-        method="Each gene's counts in a spot were divided among the states in proportion to their expected counts. A "
+        method="Each gene's counts in a spot were divided among the states in proportion to their expected counts, "
+        "at rates whose prior, in the default model, is the levels of a reference or an atlas. A "
         "state's expression there is the posterior mean of a gamma rate centred on its tissue-wide level.",
     )
 

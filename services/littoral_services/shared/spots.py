@@ -54,6 +54,10 @@ def state_expression_of(view: View, genes: Array) -> StateExpression:
     """The genes at these positions, ready to be divided among the states, which are the columns of "proportions"."""
     require_fit(view)
     data, proportions = view.dataset, view.matrix("proportions")
+    if "background_share" in view.column_names:
+        # RNA from elsewhere is that of the section's cells, so even a spot without a state may hold some of its RNA.
+        stray = view.column("background_share").to_numpy(np.float32)[:, None]
+        proportions = proportions + stray * (proportions.groupby(view.section_codes).transform("mean") - proportions)
     counts = take(data.counts, genes=genes).toarray()
     if data.measured is not None:
         counts[~data.measured[:, genes][view.section_codes]] = np.nan

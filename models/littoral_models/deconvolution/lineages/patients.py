@@ -12,9 +12,8 @@ from scipy.stats import hypergeom
 
 from littoral_models.atlas.lineages import lineages_of_profiles
 from littoral_models.deconvolution.additive.method import fit
-from littoral_models.deconvolution.interface import SpotFit, Spots, State
+from littoral_models.deconvolution.interface import UNRESOLVED, SpotFit, Spots, State, lineage_name
 from littoral_models.deconvolution.layout import SpotGraph
-from littoral_models.deconvolution.lineages.tree import UNRESOLVED, lineage_name
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.states.naming import name_state
 from littoral_models.monitor import Monitor

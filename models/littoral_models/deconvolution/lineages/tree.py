@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from littoral_models.atlas.levels import MARKER_LEVEL, TRACE, levels_of, match_lists
-from littoral_models.deconvolution.interface import Spots, State
+from littoral_models.deconvolution.interface import UNRESOLVED, Spots, State, lineage_name
 from littoral_models.deconvolution.model import MOST_STATES
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.errors import InputError
 from littoral_models.numerics.arrays import Array
 
-UNRESOLVED = " (unresolved)"
 CARCINOMA = "Epithelial or tumour cells"
 EPITHELIUM = ("EPCAM", "KRT8", "KRT18", "KRT19", "KRT7", "CDH1", "ELF3", "CLDN4", "CLDN3", "CLDN7", "CD24", "SPINT2")
 GLANDS = "glandular epithelium"
@@ -32,10 +31,6 @@ KIN = {
 FINE = 5  # a list with this many states of one lineage is finer than the atlas's levels can tell apart
 SURE, FOLD, LINEAGE_MARKERS = 0.3, 4.0, 15
 FEWEST_VOTES, COHERENT = 3, 0.5
-
-
-def lineage_name(head: str) -> str:
-    return head.removesuffix(UNRESOLVED)
 
 
 @dataclass(frozen=True)
@@ -94,7 +89,7 @@ def grow_tree(
                 left_out.append(family[0].name)
             grown += [state] if state else []
             continue
-        head = next((state for state in family if state.name == name), None)
+        head = next((state for state in family if lineage_name(state.name) == name), None)
         children = [state for state in family if state is not head]
         head = replace(head or _lineage(children, atlas, kin[name], rivals, sample), name=name + UNRESOLVED)
         # Where the atlas lacks the lineage, only the tissue can say whose a marker is.

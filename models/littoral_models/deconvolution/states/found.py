@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from littoral_models.deconvolution.interface import State
+from littoral_models.deconvolution.interface import State, lineage_name
 from littoral_models.numerics.arrays import Array
 
 
@@ -22,7 +22,10 @@ class FoundStates:
         return FoundStates(later.states, (*self.notes, *later.notes), self.tables | later.tables)
 
     def markers(self, genes: Array) -> pd.DataFrame:
-        return marker_rows({state.name: genes[state.markers] for state in self.states})
+        """With the lineages of a tree, so that the table gives the same tree again."""
+        rows = marker_rows({state.name: genes[state.markers] for state in self.states})
+        lineages = {state.name: lineage_name(state.parent or state.name) for state in self.states}
+        return rows.assign(lineage=rows["state"].map(lineages)) if any(each.parent for each in self.states) else rows
 
 
 def marker_rows(markers: Mapping[str, Iterable[str]]) -> pd.DataFrame:
