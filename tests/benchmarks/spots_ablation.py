@@ -46,14 +46,18 @@ def scores(trials, **changes):
 
 def left_out(trials):
     """Each case's scores, with every tried setting at the value that the other cases prefer."""
-    options = {(name, value): {name: value} for name, values in TRIED.items() for value in values}
-    ratios = {key: panel_scorer().summary(scores(trials, **each))[0].to_best for key, each in options.items()}
-    gains = np.log(pd.DataFrame(ratios).div(panel_scorer().summary(scores(trials))[0].to_best, axis=0))
+    base, ratios = panel_scorer().summary(scores(trials))[0].to_best, {}
+    for name, values in TRIED.items():
+        ratios[name] = {getattr(DEFAULTS, name): base}
+        ratios[name] |= {value: panel_scorer().summary(scores(trials, **{name: value}))[0].to_best for value in values}
     parts = []
     for case in dict.fromkeys(run["case"] for run, _ in trials.values()):
         own = {name: each for name, each in trials.items() if each[0]["case"] == case}
-        others = gains.drop(index=list(own)).mean()
-        parts.append(scores(own, **{name: others[name].idxmin() for name in TRIED if others[name].min() < 0}))
+        chosen = {
+            name: min(tried.items(), key=lambda each: np.log(each[1].drop(list(own))).mean())[0]
+            for name, tried in ratios.items()
+        }
+        parts.append(scores(own, **chosen))
     return pd.concat(parts)
 
 
