@@ -1,22 +1,21 @@
-"""The spot model on the whole panel of real cases, through the CLI: its error, intervals, calls and verdicts."""
+"""The spot model on the whole panel of real cases, through the SDK: its error, intervals, calls and verdicts."""
 
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.harness import figure, run_command, scratch
+import littoral
+from tests.benchmarks.harness import figure, scratch
 from tests.benchmarks.panel_cases import PANEL, beside_truth, moved, panel_scorer, panel_trial
 
 MOST_OF_CLASS = 0.7  # a state is judged by its class's truth if it holds this much of the class
 
 
-def through_the_cli(run, out):
+def fitted_and_checked(lab, run):
     source = run["with"] if run["given"] == "builtin" else PANEL / run["with"]
-    options = ["--reference", source, "--label", "cell_type"] if run["given"] == "reference" else ["--markers", source]
-    home = out / "home"
-    run_command("deconvolve", PANEL / run["spots"], *options, "--out", out / "fit", "--no-report", home=home)
-    run_command("validate", out / "fit", "--out", out / "checked", "--no-report", home=home)
-    tables = (panel_scorer().read_table(out / f"fit/proportions{end}.csv") for end in ("", "_low", "_high"))
-    return *tables, pd.read_csv(out / "checked/verdicts.csv", index_col=0)["verdict"]
+    given = {"reference": source, "label": "cell_type"} if run["given"] == "reference" else {"markers": source}
+    fit = lab.deconvolve(PANEL / run["spots"], **given)
+    verdicts = lab.validate(fit)["verdicts"].set_index("state")["verdict"]
+    return *(fit[f"proportions{end}"] for end in ("", "_low", "_high")), verdicts
 
 
 def judged_states(run, proportions, verdicts):
@@ -38,8 +37,8 @@ def moved_by_shuffling(run):
 def main():
     scores, coverage, states = {}, [], []
     for name, run in panel_scorer().runs().items():
-        with scratch() as out:
-            proportions, low, high, verdicts = through_the_cli(run, out)
+        with scratch() as home, littoral.connect(home=home) as lab:
+            proportions, low, high, verdicts = fitted_and_checked(lab, run)
         scores[name] = panel_scorer().score(run, proportions)
         truth, low, high = (each.to_numpy() for each in beside_truth(run, low, high))
         covered = (low - 1e-4 <= truth) & (truth <= high + 1e-4)

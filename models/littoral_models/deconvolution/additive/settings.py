@@ -75,7 +75,7 @@ class Settings:
     newton_steps: int = 2
     mixture_steps: int = 50
     tuning_spots: int = 3000
-    tuning_steps: int = 3
+    tuning_steps: int = 6
     damping: float = 0.4  # a spot's estimate moves all but this part of the way, or it would oscillate
     tolerance: float = 0.1  # the least fall in the objective, for each spot
     most_rounds: int = 20
