@@ -67,9 +67,7 @@ def test_degenerate_positions_and_constant_columns_are_safe(points):
 def test_each_test_is_calibrated_and_finds_its_stated_effect(trial):
     """The quick form of the benchmark. At a true 5%, more than 7 of 50 happens once in 300 times."""
     assert trials.rejected(trial, effect=False, simulations=50) <= 7 / 50
-    # This one misses its target: docs/benchmarks.md has its power.
-    least = 0.5 if trial is trials.signalling_between_neighbours else 0.7
-    assert trials.rejected(trial, effect=True, simulations=10) >= least
+    assert trials.rejected(trial, effect=True, simulations=10) >= 0.7
 
 
 @pytest.mark.parametrize("angle", [0, 0.4])

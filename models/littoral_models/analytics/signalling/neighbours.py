@@ -57,6 +57,10 @@ class Kernel:
     total: float
     total_of_squares: float
 
+    def saturating(self) -> "Kernel":
+        """For cells' centred types. The first contact matters most, and a count would mostly measure the layout."""
+        return replace(self, sum_of=lambda types: -np.expm1(-self.sum_of(types - types.min(axis=0))))
+
 
 @dataclass(frozen=True)
 class Half:
@@ -168,9 +172,10 @@ def _test(inputs: SignallingData, chosen: Array, table: pd.DataFrame, kind: str,
             continue
         x, y, shares = patch.half(*ligands), patch.half(*receptors), centre(inputs.shares[patch.rows])
         ligand, receptor = x.rate[sent], y.rate[received]
+        exposure = kernel.saturating() if kind == CONTACT and inputs.tissue.types is not None else kernel
         layout += _association(patch, kernel, shares, shares)[sender, receiver] * (ligand * receptor)
-        induction += _association(patch, kernel, shares, y.residual, y.noise)[sender, received] * ligand
-        induction += _association(patch, kernel, shares, x.residual, x.noise)[receiver, sent] * receptor
+        induction += _association(patch, exposure, shares, y.residual, y.noise)[sender, received] * ligand
+        induction += _association(patch, exposure, shares, x.residual, x.noise)[receiver, sent] * receptor
         coexpression += _association(patch, kernel, x.residual, y.residual, y.noise)[sent, received]
         around, degrees = kernel.sum_of(x.level), kernel.sum_of(np.ones((len(patch.rows), 1), np.float32))
         observed += (around.T @ y.level)[sent, received]

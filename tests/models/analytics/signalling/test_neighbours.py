@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from littoral_models.analytics.neighbourhood.touching import touching_graph
+from littoral_models.analytics.signalling.neighbours import APART
 from littoral_models.analytics.signalling.partners import CONTACT, SECRETED
 from littoral_models.analytics.signalling.sources import sources_by_atlas, sources_by_rate
 from tests.benchmarks.tissue_trials import cells_of, interactions, neighbour_signals, row, scatter
@@ -26,7 +27,7 @@ def nests():
 
 def test_a_secreted_ligand_crosses_a_gap_that_a_bound_one_does_not(nests):
     assert signal(*nests, SECRETED)["enrichment"] > 1 > 0.2 > signal(*nests, CONTACT)["enrichment"]
-    assert signal(*nests, CONTACT)["p_value"] > 0.05
+    assert signal(*nests, CONTACT)["status"] == APART
 
 
 def test_lying_together_is_no_signal_until_the_ligand_rises_beside_the_receiver(nests):
