@@ -30,7 +30,10 @@ Facts: TypeAlias = dict[str, str | float | int | bool]
 MIXED_SCALES = 3
 SPOT_RADIUS_MICRONS, CELL_RADIUS_MICRONS = 50.0, 7.5  # half the distance between neighbours
 UNKNOWN = "unknown"
-NO_STATES = "There are no proportions or cell types here. Deconvolve or annotate first, or name a column of types."
+NO_STATES = (
+    "There are no proportions or cell types here, or no state of the fit is present. Deconvolve or annotate first, "
+    "with markers of this tissue, or name a column of types."
+)
 CORRECTED_NULL = (
     "P-values came from the moments of shuffles within sections, patients and microarray cores, widened for spatial "
     "autocorrelation (Clifford et al. 1989; Dutilleul 1993), and were corrected by the method of Benjamini and "
