@@ -9,7 +9,7 @@ x-confined: &confined
 
 x-littoral: &littoral
   <<: *confined
-  image: ${LITTORAL_IMAGE:-littoral:0.2.0-cpu}
+  image: ${LITTORAL_IMAGE:-littoral:0.3.0-cpu}
   volumes: [/tmp]
   stop_grace_period: 40s
   environment:
@@ -66,7 +66,7 @@ services:
   bucket: {<<: *littoral, command: mkdir -p /tmp/store/littoral, restart: "no", depends_on: [], volumes: ["store:/tmp"]}
   minio:
     <<: *confined
-    image: ${MINIO_IMAGE:-littoral:0.2.0-minio}
+    image: ${MINIO_IMAGE:-littoral:0.3.0-minio}
     user: "10001"
     command: minio server /tmp/store --address=0.0.0.0:9000 --certs-dir=/tmp/certs
     environment:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from littoral.readers import MarkerTable
     from littoral.result import Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Job", "Lab", "MarkerTable", "Result", "connect", "errors"]
 _HOMES = {"Job": "job", "Lab": "lab", "MarkerTable": "readers", "Result": "result", "connect": "lab"}
 

@@ -2,10 +2,10 @@
 
 # Whole references, so each may carry your registry and a digest. deploy/Dockerfile builds the first four.
 images:
-  cpu: littoral:0.2.0-cpu
-  cuda: littoral:0.2.0-cuda
-  torchserve: littoral:0.2.0-torchserve
-  minio: littoral:0.2.0-minio
+  cpu: littoral:0.3.0-cpu
+  cuda: littoral:0.3.0-cuda
+  torchserve: littoral:0.3.0-torchserve
+  minio: littoral:0.3.0-minio
   proxy: traefik:v3.7
   postgresql: postgres:18
   pullSecrets: []

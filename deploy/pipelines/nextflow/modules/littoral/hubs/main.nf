@@ -4,8 +4,8 @@ process LITTORAL_HUBS {
 
     conda "${moduleDir}/environment.yml"
     container "${ workflow.containerEngine in ['singularity', 'apptainer'] && !task.ext.singularity_pull_docker_container ?
-        'littoral-0.2.0-cpu.sif' :
-        'littoral:0.2.0-cpu' }"
+        'littoral-0.3.0-cpu.sif' :
+        'littoral:0.3.0-cpu' }"
 
     input:
     tuple val(meta), path(result, stageAs: 'input/*')
