@@ -93,6 +93,11 @@ class SpotSample:
         usual = (self.measured[:, genes] * mean) @ weights + 1e-12
         return self.layout.smoothed(self.counts[:, genes] @ weights / self.depths[:, None] / usual[self.sections])
 
+    def likeness(self, markers: Sequence[Array]) -> float:
+        """The greatest correlation, within sections, of a list's share of the counts with that of the neighbours."""
+        shares = np.array([self.counts[:, own].sum(axis=1).A1 / self.depths for own in markers]).T
+        return float(self.layout.autocorrelation(self.layout.within_sections(shares)).max())
+
     def coherence(self, markers: Sequence[Array]) -> Array:
         """For each list, from 0 to 1: how far its markers vary together within sections, as Cronbach's alpha."""
         alphas = np.ones(len(markers))

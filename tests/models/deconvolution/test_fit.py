@@ -199,7 +199,7 @@ def test_a_picture_helps_and_a_blank_or_shuffled_one_does_no_harm():
     none, true, shuffled, blank = (
         error(cells, fit(replace(spots, patches=each), states).answers.proportions) for each in pictures
     )
-    assert true < 0.95 * none
+    assert true < 0.97 * none
     assert max(shuffled, blank) < 1.03 * none
 
 

@@ -12,7 +12,7 @@ from littoral_models.deconvolution.additive.composition import Hyperparameters, 
 from littoral_models.deconvolution.additive.genes import telling_genes
 from littoral_models.deconvolution.additive.likelihood import Evidence, Expansion, Parameters, Regression
 from littoral_models.deconvolution.additive.lists import Lists, choose_panel, read_lists
-from littoral_models.deconvolution.additive.posterior import broad_sites, propagate
+from littoral_models.deconvolution.additive.posterior import FAINTEST, broad_sites, propagate
 from littoral_models.deconvolution.additive.prior import Prior, profile_prior
 from littoral_models.deconvolution.additive.settings import DEFAULTS, Settings
 from littoral_models.deconvolution.additive.updates import Estimate, cell_sizes, maximised
@@ -57,15 +57,16 @@ def learn(
     genes: Array | None = None,
 ) -> Learned:
     """`genes` are those of a frozen model."""
-    sample = sample.deepened(settings.least_depth)
+    # Summing neighbours that are not alike would only blur the states.
+    if sample.likeness([state.markers for state in states]) > settings.least_likeness:
+        sample = sample.deepened(settings.least_depth)
     lists = read_lists(sample, states, settings)
     panel = choose_panel(sample, states, lists, settings)
     panel = panel if genes is None else replace(panel, genes=genes)
     prior = profile_prior(panel, states, lists, settings)
     if not lists.shares[:, -1].any():
         prior = prior.without_unassigned()
-    least_shape = settings.shape if all(state.start is None for state in states) else settings.least_shape
-    best = now = _start(panel, prior, lists, least_shape, settings)
+    best = now = _start(panel, prior, lists, states, settings)
     objective: list[float] = []
     for done in range(settings.most_rounds + 1):
         monitor.report("Learning the states", done)
@@ -80,7 +81,7 @@ def learn(
     return Learned(panel, lists, best, objective, False, states)
 
 
-def _start(panel: Panel, prior: Prior, lists: Lists, least_shape: float, settings: Settings) -> Estimate:
+def _start(panel: Panel, prior: Prior, lists: Lists, listed: Sequence[State], settings: Settings) -> Estimate:
     (states, genes), amounts, sums = prior.profiles.shape, prior.amounts, panel.layout.section_sums
     # Any small, distinct factors will do: the rounds turn them towards what the states leave unexplained.
     count = max(min(settings.factors, (min(genes, len(amounts)) - states) // settings.values_a_factor), 0)
@@ -97,12 +98,14 @@ def _start(panel: Panel, prior: Prior, lists: Lists, least_shape: float, setting
     trust = settings.hold * lists.atlas.confidence * lists.atlas.confidence.mean()
     trust, tumour = (np.append(each, 0)[:states].astype(np.float32) for each in (trust, lists.tumour))
     shares = shares_of(sums(shares_of(amounts)))
+    least_shape = settings.shape if all(state.start is None for state in listed) else settings.least_shape
     known = Known(shares, trust, settings.tumour_depth * tumour, least_shape, panel.sample.least_background)
     size, _ = cell_sizes(panel, prior, prior.profiles, amounts, np.ones(states), settings)
     background = np.maximum(known.background, np.array([settings.ambient, 0], np.float32))
-    hyper = Hyperparameters(
-        known, np.zeros(2, np.float32), 0 * known.shares, settings.cells, settings.shape, background, size
-    )
+    # A state without one count of its markers would be free to take any cells.
+    is_unseen = [not state.has_profile and not panel.sample.expression[state.markers].any() for state in listed]
+    offsets = (0 * shares + FAINTEST * np.append(is_unseen, False)[:states]).astype(np.float32)
+    hyper = Hyperparameters(known, np.zeros(2, np.float32), offsets, settings.cells, settings.shape, background, size)
     scores = np.zeros((len(amounts), count), np.float32)
     return Estimate(parameters, hyper, prior.spread, amounts, shares_of(amounts / size) * hyper.cells, scores)
 

@@ -10,7 +10,8 @@ class Settings:
     following_genes: int = 60  # for each that has none
     found_genes: int = 150  # for each that was found in these spots
     least_values: int = 200_000  # with few spots, a reference gives genes until spots × genes reaches this
-    least_depth: float = 2000.0  # shallower spots are summed with their neighbours for learning
+    least_depth: float = 2000.0  # shallower spots are summed with their neighbours for learning,
+    least_likeness: float = 0.1  # if some list's score has this correlation with theirs
     # Counts.
     dispersion: float = 0.2  # at the start, and the mean of its prior
     least_dispersion: float = 0.05
