@@ -75,7 +75,7 @@ def hubs_output(dataset):
     long = pd.DataFrame([(hub, state) for hub in hubs.categories for state in STATES], columns=["hub", "state"])
     long["share"] = [0.4, 0.3, 0.2, 0.1, 0.1, 0.1, 0.3, 0.5]
     long = long.assign(effect=[*rng.normal(size=7), np.nan], other=np.roll(long["state"], 1), step=[0] * 4 + [1] * 4)
-    long = long.assign(low=long["effect"] - 1, high=long["effect"] + 1)
+    long = long.assign(low=long["effect"] - 1, high=long["effect"] + 1, censored=long["step"])
     band = {"low": "low", "high": "high"}
     return Output(
         columns=pd.DataFrame({"hub": hubs}),
@@ -100,6 +100,7 @@ def hubs_output(dataset):
             Chart("volcano", "Volcano", "by_hub", "effect", "share", "state", "hub"),
             Chart("points", "Points", "by_hub", "hub", "share", group="state"),
             Chart("violins", "Violins", "by_hub", "hub", "effect"),
+            Chart("survival", "Survival", "by_hub", "step", "share", "hub", "state", **band),
         ),
         method="Spots were deconvolved (He et al. 2024). Hubs were found by clustering.",
     )

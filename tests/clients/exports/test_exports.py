@@ -216,7 +216,7 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
 
 def test_an_unknown_format_lists_the_known(view, tmp_path):
     with pytest.raises(BadInputError, match="h5ad, zarr"):
-        export(view, tmp_path / "result.rds")
+        export(view, tmp_path / "result.loom")
 
 
 def test_a_failed_write_is_one_message(view, tmp_path, capfd):

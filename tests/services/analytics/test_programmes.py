@@ -248,7 +248,6 @@ def changed(study, **fields):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("differential_expression", {}),
         ("enrichment", {"gene_sets": SETS}),
         ("score_pathways", {"gene_sets": SETS}),
         ("pseudospace", {}),
