@@ -5,6 +5,3 @@ lint:
   except: [RPC_REQUEST_RESPONSE_UNIQUE, RPC_RESPONSE_STANDARD_NAME]
 breaking:
   use: [WIRE_JSON]
-  ignore_only:
-    # SubclusterRequest.label became repeated, which the wire format allows.
-    FIELD_WIRE_JSON_COMPATIBLE_CARDINALITY: [littoral/v1/curation.proto]

@@ -15,7 +15,7 @@ BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 STAND_IN = re.compile(r"^```python simulated\n(.*?)^```", re.MULTILINE | re.DOTALL)
 UNRELEASED = "## Unreleased"
 # The changelog's upgrade steps since the latest release, as they apply to its examples.
-UPGRADE_STEPS = {"rename_cell_types": "rename_labels"}
+UPGRADE_STEPS = {}
 # The tutorials have tests of their own, which also check their findings.
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and not page.name.startswith("tutorial")]
 
