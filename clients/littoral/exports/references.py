@@ -48,6 +48,8 @@ REFERENCES = {
     "Minka 2001": "Minka TP (2001). Expectation propagation for approximate Bayesian inference. Proceedings of the "
     "Seventeenth Conference on Uncertainty in Artificial Intelligence, 362–369.",
     "Moran 1950": "Moran PAP (1950). Notes on continuous stochastic phenomena. Biometrika 37:17–23.",
+    "Otsu 1979": "Otsu N (1979). A threshold selection method from gray-level histograms. "
+    "IEEE Transactions on Systems, Man, and Cybernetics 9:62–66.",
     "Reshef et al. 2011": "Reshef DN, et al. (2011). Detecting novel associations in large data sets. Science "
     "334:1518–1524.",
     "Ripley 1977": "Ripley BD (1977). Modelling spatial patterns. Journal of the Royal Statistical Society B "

@@ -66,7 +66,7 @@ def test_cautions_in_a_results_own_figures_reach_the_verdict(tmp_path):
         ("Doubtful section", "right"),
         ("Uncertain state", "T"),
     ]
-    for (*_, reason), figure_given in zip(found, ("62%", "11%", "7 of its 16", "80%", "50 percentage"), strict=True):
+    for (*_, reason), figure_given in zip(found, ("62%", "11%", "7 of its 16", "80%", "60 percentage"), strict=True):
         assert figure_given in reason
 
 
