@@ -11,6 +11,8 @@ from littoral.errors import explained
 from littoral.study_plan import ROW_FILES, STUDY, TABLE_FILES
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from littoral.cli.out_folder import OutFolder
     from littoral.lab import Lab
     from littoral.study import Study
@@ -30,7 +32,8 @@ def _perform(lab: Lab, arguments: dict[str, Any], folder: OutFolder, dry_run: bo
         return {"rows": rows, "input_notes": checked["input_notes"]}, "The inputs are in order."
     study = lab.study(**options)
     with explained(), folder.draft() as draft:
-        _write_tables(study, draft)
+        summary = study.summary()
+        _write_tables(study, summary, draft)
         write_h5ad(study.view, draft / RESULT_FILE)
         if folder.report:
             write_page([study.view], draft / REPORT_FILE, skipped=study.skipped)
@@ -43,10 +46,10 @@ def _perform(lab: Lab, arguments: dict[str, Any], folder: OutFolder, dry_run: bo
             "beside_data": holds_data(folder.path),
         }
         record = write_record(draft, record)
-    return record, closing_words(study.summary(), study.notes, folder, record["files"])
+    return record, closing_words(summary, study.notes, folder, record["files"])
 
 
-def _write_tables(study: Study, folder: Path) -> None:
+def _write_tables(study: Study, summary: pd.DataFrame, folder: Path) -> None:
     """The few that most people want. `littoral export` writes every one."""
     import pandas as pd
 
@@ -61,7 +64,7 @@ def _write_tables(study: Study, folder: Path) -> None:
     per_row["labels"] = pd.concat(columns.values(), axis=1)
     if "proportions" in study.fit.matrices:
         per_row["proportions"] = view.matrix("proportions")
-    tables = {"summary": study.summary(), "steps": study.steps}
+    tables = {"summary": summary, "steps": study.steps}
     tables |= {name: view.table(name) for name in TABLE_FILES if name in view.table_names}
     for name, table in (tables | {name: rows.rename_axis("id") for name, rows in per_row.items()}).items():
         write_csv(table, folder / f"{name}.csv")

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from littoral.plots.zone_levels import levels_of, unstable_in
-from littoral.store.cautions import Rank, caution_table, whole_caution
+from littoral.store.cautions import WIDE_INTERVAL, Rank, caution_table, whole_caution
 from littoral.store.view import View
 
-WIDE_INTERVAL = 0.6  # of a state's 90% interval, in the spots that hold the state
 MOST_UNMEASURED, MOST_FOREIGN, MOST_DOUBLETS, MOST_UNNAMED = 0.5, 0.5, 0.05, 0.2
 MOST_NAMED = 6
 UNNAMED = ("unassigned", "unknown")

@@ -23,6 +23,7 @@ ABSENT = "absent"
 WORST_FIRST = ("poor", ABSENT, "unreliable")
 RANK = "caution_rank"
 FEWEST_MARKERS, LEAST_STABILITY = 3, 0.5
+WIDE_INTERVAL = 0.6  # of a state's 90% interval, in the spots that hold the state
 
 
 class Rank(IntEnum):

@@ -13,7 +13,7 @@ from littoral_models.cells.evidence import ListedMarkers
 from littoral_models.cells.groups import group_profiles
 from littoral_models.cells.learning import Examples, class_profiles
 from littoral_models.genes.expression import log_normalise, row_totals
-from littoral_models.numerics.arrays import Array, Sparse, group_means, shares_of
+from littoral_models.numerics.arrays import Array, Sparse, group_means, masks_of, shares_of
 
 # A marker is fully raised at its peak, but never below these: a fold over its baseline, counts in a cell, and a share
 # of its level in the atlas.
@@ -134,7 +134,7 @@ def marker_evidence(
 ) -> ListedMarkers:
     """A cluster vouches for its commonest class, if a quarter of its cells show a marker of that."""
     lists = [markers.columns.get(name, np.empty(0, int)) for name in model.classes]
-    members = np.array([np.isin(np.arange(counts.shape[1]), own) for own in lists], np.float32).T
+    members = masks_of(lists, counts.shape[1]).astype(np.float32).T
     is_commonest = group_means(np.eye(len(lists))[codes], clusters).argmax(axis=1)[:, None] == np.arange(len(lists))
     leads = is_commonest & (group_means(counts @ members > 0, clusters) > LEAST_SHOWING)
     return ListedMarkers(members, model.centres(counts, clusters), leads, (model.profiles * members.T).sum(axis=1))

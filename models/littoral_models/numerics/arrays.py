@@ -1,10 +1,10 @@
 """The array types that models take, and how they read a matrix that may not fit in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
@@ -80,6 +80,11 @@ def indicator(codes: Array, groups: int) -> Sparse:
     """Groups × rows, one where the row is in the group. Rows coded -1 are in none."""
     rows = np.flatnonzero(codes >= 0)
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (codes[rows], rows)), shape=(groups, len(codes)))
+
+
+def masks_of(lists: Iterable[ArrayLike], width: int) -> Array:
+    """Lists × `width`, true at the positions that each list holds."""
+    return np.array([np.isin(np.arange(width), own) for own in lists])
 
 
 def group_means(values: Array | Sparse, codes: Array, prior: float = 0.0) -> Array:

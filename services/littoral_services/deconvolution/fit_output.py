@@ -59,8 +59,11 @@ def fit_output(
     # A user's own state may have the name of the last column.
     names = [*(f"{name} (listed)" if name == UNASSIGNED else name for name in fit.model.states), UNASSIGNED]
     group_names = [mentions(STATES, (names[state] for state in group), " + ") for group in fit.groups]
-    analysed, calls = answers.status == ANALYSED, section_calls(answers, view.section_codes, len(sections), fit.groups)
-    calls, of_lineages = (calls, None) if fit.lineages is None else tree_calls(fit, view.section_codes, len(sections))
+    analysed = answers.status == ANALYSED
+    if fit.lineages is None:
+        calls, of_lineages = section_calls(answers, view.section_codes, len(sections), fit.groups), None
+    else:
+        calls, of_lineages = tree_calls(fit, view.section_codes, len(sections))
     columns = pd.DataFrame(
         {
             "cell_density": answers.density,

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from littoral.store.cautions import WIDE_INTERVAL
 from littoral.store.meanings import STATES
 from littoral.store.placeholders import mentions
 from littoral_models.deconvolution.checks.validation import UNRELIABLE
 from littoral_models.deconvolution.interface import ANALYSED, STATUSES, Details, SpotFit
 from littoral_services.deconvolution.validation import verdict_notes
 
-WIDE_INTERVAL = 0.6
 POORLY_EXPLAINED, MANY_SPOTS = 0.2, 0.05
 NOTABLE, MOST = 0.01, 0.5  # shares of the cells
 GENES_NAMED = 6

@@ -10,6 +10,7 @@ from scipy import special
 from littoral_models.analytics.cohorts.design import Outcome
 from littoral_models.analytics.tissue import with_fdr
 from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.statistics import normal_p
 
 FEWEST_EVENTS, EVENTS_PER_TERM, SOUND_EVENTS_PER_TERM = 5, 3, 10
 TOO_FEW = "too few events for the terms of the model"
@@ -29,7 +30,7 @@ def cox(outcome: Outcome, features: pd.DataFrame, values: Array) -> pd.DataFrame
     effect, error, spread, proportional = np.array([numbers for _, numbers in fits]).reshape(-1, len(ESTIMATES)).T
     table = features.assign(patients=known.sum(axis=0), events=outcome.events.astype(int) @ known)
     table = table.assign(hazard_ratio=np.exp(effect), low=np.exp(effect - Z * error), high=np.exp(effect + Z * error))
-    table = table.assign(sd=spread, ph_p_value=proportional, p_value=2 * special.ndtr(-np.abs(effect / error)))
+    table = table.assign(sd=spread, ph_p_value=proportional, p_value=normal_p(effect / error))
     table = with_fdr(table, {reason: status == reason for reason in (TOO_FEW, CONSTANT, COLLINEAR, UNBOUNDED)})
     return table.sort_values("p_value", kind="stable", ignore_index=True)
 

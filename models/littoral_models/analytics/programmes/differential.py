@@ -2,14 +2,14 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, stdtr
+from scipy.special import betainc
 
 from littoral_models.analytics.mixed_model import MixedModel
 from littoral_models.analytics.programmes.contrasts import Contrast
 from littoral_models.analytics.status import OK
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, indicator
-from littoral_models.numerics.statistics import benjamini_hochberg, ratio
+from littoral_models.numerics.statistics import benjamini_hochberg, ratio, student_p
 
 FEWEST_COUNTS = 10
 LEAST_FLAGGED_FOLD = 1.25
@@ -83,7 +83,7 @@ def _t_test(model: MixedModel, sums: Array) -> Array:
     residuals = sums - exposure * ratio(members @ sums, members @ exposure, 0)[sides]
     freedom = max(len(sides) - len(np.unique(sides)), 1)
     variance = (residuals**2 / exposure).sum(axis=0) / freedom * (weights**2 @ exposure)
-    return np.asarray(2 * stdtr(freedom, -np.abs(weights @ sums) / np.sqrt(variance + 1e-30)))
+    return student_p(weights @ sums / np.sqrt(variance + 1e-30), freedom)
 
 
 def _quasi_binomial(model: MixedModel, counts: Array, difference: Array) -> Array:

@@ -27,7 +27,7 @@ from littoral_models.cells.protein.staining import Staining, measure_staining
 from littoral_models.cells.reference import Labelled
 from littoral_models.cells.sample import MOST_CELLS, require_cells
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, blocks, group_means, sample_rows
+from littoral_models.numerics.arrays import Array, blocks, group_means, masks_of, sample_rows
 from littoral_models.numerics.clustering import cluster
 from littoral_models.numerics.k_means import one_hot
 
@@ -100,7 +100,7 @@ def annotate_from_markers(
 ) -> Annotation:
     rng, lists = np.random.default_rng(seed), markers.usable(tissue.cells.shared).columns
     staining = tissue.staining(tissue.cells.shared, rng)
-    members = np.array([np.isin(np.arange(len(staining.columns)), own) for own in lists.values()], np.float32).T
+    members = masks_of(lists.values(), len(staining.columns)).astype(np.float32).T
     staining = staining.matched(lambda levels: _gated(levels, find_gates(levels), members, None))
     levels = staining.sample_levels
     clusters = cluster(components_of(levels, rng)[0], rng, NEIGHBOURS, resolution or NAMED_RESOLUTION, monitor=monitor)

@@ -22,7 +22,7 @@ from littoral_models.deconvolution.requirements import check_detected, check_fro
 from littoral_models.deconvolution.sample import SpotSample, draw_sample
 from littoral_models.deconvolution.state_expression import informed_expression
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, shares_of
+from littoral_models.numerics.arrays import Array, masks_of, shares_of
 from littoral_models.numerics.spatial import section_rows
 
 
@@ -39,7 +39,7 @@ def fit(
         tuple(state.name for state in states),
         sample.genes,
         learned.panel.genes,
-        np.array([np.isin(np.arange(sample.width), state.markers) for state in states]),
+        masks_of((state.markers for state in states), sample.width),
         parameters.profiles[: len(states)],
         parameters.factors,
         learned.estimate.hyper.cell_size[: len(states)],
@@ -104,7 +104,8 @@ def _applied(
     in_groups, size = sums[fitted:], learned.estimate.hyper.cell_size
     # Spots that were summed for learning hold fewer cells each. Tuning goes the rest of the way.
     summed = len(sample.rows) / len(panel.sample.rows)
-    hyper = replace(learned.hyper, cells=max(learned.hyper.cells / summed**settings.crowding, 1))
+    hyper = learned.hyper
+    hyper = replace(hyper, cells=max(hyper.cells / summed**settings.crowding, 1))
     tuning = np.searchsorted(rows, sample.rows[status[sample.rows] == ANALYSED])
     nuclei = None if spots.nuclei is None else spots.nuclei[rows]
     cells = infer_cells(reading, sections, positions, pictures, tuning, hyper, in_groups, settings, monitor, nuclei)

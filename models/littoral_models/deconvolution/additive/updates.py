@@ -39,7 +39,7 @@ def maximised(prior: Prior, now: Estimate, sections: Iterable[tuple[int, Regress
         offset, measured = np.r_[0 * profiles + parameters.probe_background[section], factors], effects[section] > 0
         if len(effects) > 1:
             own = regression.of(states, profiles * measured, offset)
-            effects[section], deviations, cost = _adapted(
+            effects[section], _, cost = _adapted(
                 effects[section] + ~measured, own, between, settings.capture_spread, settings
             )
             effects[section], penalty = effects[section] * measured, penalty + cost

@@ -7,7 +7,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from littoral_models.deconvolution.interface import ANALYSED, Answers
-from littoral_models.numerics.arrays import Array, indicator, shares_of
+from littoral_models.numerics.arrays import Array, indicator, masks_of, shares_of
 
 PRESENT, ABSENT = 0.9, 0.1  # the chances beyond which a spot is called
 UNMARKED = 0.85  # the most that the chance can be without the state's own markers
@@ -32,7 +32,7 @@ def inseparable_groups(profiles: Array, listed: Array) -> list[Array]:
 
 def membership(states: int, groups: list[Array]) -> Array:
     """(States, then groups) × states, 0 or 1."""
-    return np.array([np.isin(np.arange(states), each) for each in [*range(states), *groups]], np.float32)
+    return masks_of([*range(states), *groups], states).astype(np.float32)
 
 
 def specific_markers(profiles: Array, listed: Array, sums: Array) -> Array:

@@ -17,7 +17,7 @@ from littoral_models.deconvolution.model import SpotModel
 from littoral_models.deconvolution.state_expression import KnownLevels, tissue_expression
 from littoral_models.genes.expression import row_totals
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, Sparse, block_of, runs, shares_of
+from littoral_models.numerics.arrays import Array, Sparse, block_of, masks_of, runs, shares_of
 from littoral_models.numerics.parallel import in_threads
 
 __all__ = ["apply", "fit", "predict_histology", "states_of"]
@@ -34,7 +34,7 @@ def fit(spots: Spots, states: Sequence[State], seed: int = 0, monitor: Monitor =
     model = lineages.model.select(_lineage_codes(states)[:-1], parents)
     # One patient's states mean nothing in another, so a frozen model leaves them unresolved.
     states = [State(state.name, state.markers[:0]) if state.sections else state for state in states]
-    markers = np.array([np.isin(np.arange(len(spots.genes)), state.markers) for state in states])
+    markers = masks_of((state.markers for state in states), len(spots.genes))
     if model.reference is not None:
         given = [np.zeros(len(spots.genes)) if state.reference is None else state.reference for state in states]
         model = replace(model, reference=np.nan_to_num(given))

@@ -17,7 +17,7 @@ from littoral_models.deconvolution.layout import SpotGraph
 from littoral_models.deconvolution.states.found import FoundStates
 from littoral_models.deconvolution.states.naming import name_state
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array, indicator, shares_of
+from littoral_models.numerics.arrays import Array, indicator, masks_of, shares_of
 
 GENES, MARKERS = 1500, 50
 MOSTLY = 0.5  # the tumour's share of a gene's counts, or of a spot's
@@ -135,7 +135,7 @@ def _recurrence(found: Sequence[Found], states: Sequence[State], genes: Array) -
 
     Markers lean to abundant genes, so chance draws from the genes that mark any state, not from all.
     """
-    marks = np.array([np.isin(np.arange(len(genes)), each.markers) for each in found])
+    marks = masks_of((each.markers for each in found), len(genes))
     owners, overlaps = np.array([each.patient for each in found]), marks @ marks.T.astype(int)
     pairs = [(one, other) for one, other in combinations(range(len(found)), 2) if owners[one] != owners[other]]
     links, pool = np.zeros(overlaps.shape, bool), max(marks.any(axis=0).sum(), MARKERS)

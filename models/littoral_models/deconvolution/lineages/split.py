@@ -8,7 +8,7 @@ from scipy.special import expit, gammaincinv
 
 from littoral_models.atlas.levels import MARKER_LEVEL
 from littoral_models.deconvolution.interface import State
-from littoral_models.numerics.arrays import Array, Sparse, shares_of
+from littoral_models.numerics.arrays import Array, Sparse, masks_of, shares_of
 
 TINY = 1e-9
 MARKER_FOLD = 10.0  # a marker's level in its own state, over that in the lineage's other states
@@ -35,7 +35,7 @@ class Contrast:
         """`like` is all genes × the atlas's classes of this lineage, if it has any."""
         references = np.array([state.reference for state in children if state.reference is not None])
         if len(references) < len(children):
-            listed = np.array([np.isin(np.arange(len(like)), state.markers) for state in children])
+            listed = masks_of((state.markers for state in children), len(like))
             if like.shape[1] > 1:
                 usable = usable & (SHARED * like.min(axis=1) < like.max(axis=1, initial=MARKER_LEVEL))
             genes = np.flatnonzero(usable & listed.any(axis=0) & ~listed.all(axis=0))

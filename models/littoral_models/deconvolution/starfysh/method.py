@@ -33,7 +33,7 @@ from littoral_models.deconvolution.state_expression import tissue_expression
 from littoral_models.genes.expression import gene_moments, most_dispersed, normalise
 from littoral_models.model_files import damaged_model
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array, block_of, gather, runs, shares_of
+from littoral_models.numerics.arrays import Array, block_of, gather, masks_of, runs, shares_of
 from littoral_models.numerics.weights import best_device, load_weights, weights_of
 
 PAPER = training.StarfyshSettings()
@@ -61,7 +61,7 @@ def fit(
     data = Batch(*[*map(_tensor, (panel.counts, panel.measured[sample.sections], *priors)), pixels])
     network = training.train_network(data, settings, seed, monitor)
     profiles, names = shares_of(panel.pooled(_expression(network, panel)[0]) + 1e-12), tuple(s.name for s in states)
-    listed = np.array([np.isin(np.arange(sample.width), own) for own in markers])
+    listed = masks_of(markers, sample.width)
     model = SpotModel(PUBLISHED, names, spots.genes, panel.genes, listed, profiles, profiles[:0], np.ones(len(states)))
     return _applied(replace(model, network=weights_of(network, NETWORK, STORED_NAMES)), network, panel, spots, monitor)
 

@@ -13,7 +13,7 @@ from littoral_models.deconvolution.starfysh.network import Batch, SpotNetwork
 from littoral_models.genes.expression import gene_moments, log_normalise
 from littoral_models.genes.scores import signature_prior
 from littoral_models.monitor import Monitor
-from littoral_models.numerics.arrays import Array, shares_of
+from littoral_models.numerics.arrays import Array, masks_of, shares_of
 from littoral_models.numerics.spatial import radius_graph
 from littoral_models.numerics.training import Schedule, draw_rows, initialise, train
 
@@ -41,7 +41,7 @@ def signature_composition(panel: Panel) -> Array:
     """The prior on composition. The authors bin genes once they are scaled, so any gene may be a marker's control."""
     logged = log_normalise(panel.sample.counts, float(np.median(panel.sample.depths)))
     means, variances = gene_moments(logged)
-    members = np.array([np.isin(np.arange(len(means)), own) & (variances > 0) for own in panel.markers])
+    members = masks_of(panel.markers, len(means)) & (variances > 0)
     weights = (shares_of(members) - shares_of(~members & (variances > 0))).T / np.sqrt(variances + 1e-12)[:, None]
     return signature_prior(logged @ weights - means @ weights).astype(np.float32)
 
