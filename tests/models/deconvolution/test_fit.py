@@ -105,6 +105,13 @@ def test_an_absent_state_gets_nothing():
     assert section_calls(result.answers, spots.sections, 1, result.groups).overall.tolist() == [1, 1, 1, -1, -1]
 
 
+@pytest.mark.parametrize("given", [list, with_reference])
+def test_the_order_of_the_states_does_not_matter(given):
+    spots, states, _ = tissue(depth=100)
+    first, second = (fit(spots, given(states)[::step]).answers.proportions[:, :-1][:, ::step] for step in (1, -1))
+    np.testing.assert_allclose(first, second, atol=1e-3)
+
+
 def test_a_state_that_the_counts_cannot_exclude_is_not_absent_and_keeps_its_share():
     spots, states, _ = tissue(depth=300)
     states = with_reference(states)
@@ -182,6 +189,30 @@ def test_a_probes_background_is_not_read_as_cells():
     assert told.details.probe_background[0] == pytest.approx(0.5, rel=0.05)
     errors = [np.abs(each.model.profiles[:, :-1] - planted[:, each.model.modelled]).sum() for each in (blind, told)]
     assert errors[1] < 0.7 * errors[0]
+
+
+def test_a_probe_that_failed_in_the_deeper_section_leaves_the_fit_right():
+    spots, states, cells = tissue(depth=20_000)
+    rng, is_shallow = np.random.default_rng(0), np.arange(len(cells)) % 2 == 1
+    probes, capture = np.where(is_shallow, 0.2, 20), np.where(is_shallow, 0.01, 1)[:, None]
+    counts = rng.binomial(spots.counts.toarray().astype(int), capture) + rng.poisson(
+        probes[:, None], spots.counts.shape
+    )
+    counts[~is_shallow, states[0].markers[0]] = 0
+    both = replace(spots, counts=sparse.csr_matrix(counts, dtype=np.float32), sections=is_shallow.astype(int))
+    proportions = fit(replace(both, negative_probes=probes), with_reference(states)).answers.proportions
+    assert error(cells[~is_shallow], proportions[~is_shallow]) < 0.02
+
+
+@pytest.mark.parametrize("given", [list, with_reference])
+def test_immunoglobulins_are_modelled_only_as_markers(given):
+    spots, states, _ = tissue()
+    listed = np.concatenate([state.markers for state in states])
+    followers = np.setdiff1d(fit(spots, given(states)).model.modelled, listed)[:3]
+    genes, renamed = spots.genes.astype("U20"), np.r_[states[0].markers[:3], followers]
+    genes[renamed] = [f"IGHV{gene}" for gene in renamed]
+    modelled = fit(replace(spots, genes=genes), given(states)).model.modelled
+    assert list(np.isin(renamed, modelled)) == [True] * 3 + [False] * 3
 
 
 def test_neighbours_help_shallow_spots_and_meaningless_coordinates_do_no_harm():

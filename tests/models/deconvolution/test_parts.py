@@ -41,7 +41,7 @@ def test_expectation_propagation_agrees_with_exact_enumeration():
     rates, unit = np.full((2, 4), 2.0), np.ones((2, 4), np.float32)
     evidence, sites = Evidence(np.tile(pack(precision[:, :, None]), 4), precision @ observed), broad_sites(rates)
     for _ in range(4):
-        posterior = propagate(evidence, Expectation(unit, 0 * unit, rates, 2), sites, DEFAULTS)
+        posterior = propagate(evidence, Expectation(unit, 0 * unit, rates, 2, [0, 1]), sites, DEFAULTS)
         sites = posterior.sites
 
     chances, pairs = number_prior(rates[0, :1], 2), np.indices([len(NUMBERS)] * 2).reshape(2, -1).T

@@ -87,7 +87,9 @@ class Surroundings:
         cells = self.crowding * hyper.cells
         logs = np.log(self.shares) + hyper.offsets[self.sections].T + np.tensordot(hyper.weights, self.experts, 1)
         unit = self.cell_rna * ((self.rna - background.sum(axis=0)) / cells)
-        return Expectation(unit, background, softmax(logs, axis=0) * cells + TINY, hyper.shape)
+        # Where states are alike, the first in a sweep takes more. Their order in the user's file must not decide that.
+        order = np.argsort(-hyper.known.shares.sum(axis=0)).tolist()
+        return Expectation(unit, background, softmax(logs, axis=0) * cells + TINY, hyper.shape, order)
 
     def own_numbers(self, expected: Expectation, cavities: Messages, settings: Settings) -> Array:
         """Spots × states: the cells that a spot reports to its neighbours, under a prior that leaves them out."""

@@ -126,7 +126,7 @@ class Expansion:
         change, rows = 0 * self.centre, self.system[: self.states]
         # A shallow spot's counts alone are a poor guide to their own variance.
         pull = self.settings.first_counts / (self.centre * self.centre.sum(axis=0))
-        for state in list(range(self.states)) * self.settings.steps:
+        for state in (-self.basis.shares).argsort().tolist() * self.settings.steps:
             slope = rows[state, -1] - (rows[state, : self.states] * change).sum(axis=0) - pull[state] * change[state]
             change[state] = (change[state] + slope / (rows[state, state] + pull[state])).clip(min=-self.centre[state])
         amounts = self.centre + change + TINY

@@ -5,7 +5,7 @@ forms throughout. Arrays are states × spots. The kernels run on NumPy arrays or
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln
@@ -94,9 +94,12 @@ class Expectation:
     background: DeviceArray  # the RNA that is not the spot's own
     rates: DeviceArray  # the expected number of cells
     shape: float  # of their negative binomial
+    order: list[int]  # in which a sweep takes the states
 
     def on_device(self) -> "Expectation":
-        return Expectation(to_device(self.unit), to_device(self.background), to_device(self.rates), self.shape)
+        return replace(
+            self, unit=to_device(self.unit), background=to_device(self.background), rates=to_device(self.rates)
+        )
 
     def numbers(self, cavities: Messages, settings: Settings, rates: DeviceArray | None = None) -> Tilted:
         """The posterior of the numbers of cells, from cavities on the amounts."""
@@ -135,7 +138,7 @@ def propagate(evidence: Evidence, expected: Expectation, sites: Messages, settin
     covariance *= -1
     mean, cavities = (covariance * (own + sites.shift)).sum(axis=1), Messages(xp.empty_like(unit), xp.empty_like(unit))
     log_evidence += (mean * (own + sites.shift)).sum(axis=0) / 2
-    for state in range(len(unit)):
+    for state in expected.order:
         column = cast(covariance[state], "float64")
         variance = column[state]
         precision = (1 / variance - sites.precision[state]).clip(min=NARROWEST)

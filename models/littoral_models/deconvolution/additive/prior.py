@@ -19,6 +19,7 @@ class Prior:
 
     profiles: Array  # on the tissue's platform
     spread: Array
+    source: Array  # states: a code that those from one reference share, since it misleads as far on each
     levels: Array  # the known counts in one cell, on any one scale
     level_weights: Array  # each gene's say in a state's level
     level_precision: Array  # states
@@ -81,6 +82,7 @@ def _from_markers(panel: Panel, lists: Lists, settings: Settings) -> Prior:
     return Prior(
         profiles.astype(np.float32),
         spread,
+        np.arange(len(levels)),
         levels,
         shares_of(listed * levels**settings.marker_power),
         markers / (markers / precision + 1),
@@ -100,7 +102,7 @@ def _with_references(prior: Prior, panel: Panel, given: list[int], references: A
     levels = panel.pooled(references) + TINY
     size = levels.sum(axis=1, keepdims=True)
     levels = (levels / size + settings.reference_floor * (levels / size).mean(axis=0)) * size
-    totals = panel.depths.sum() * (panel.tissue - probes.mean(axis=0))
+    totals = panel.depths.sum() * (panel.tissue - probes.mean(axis=0)).clip(min=0)
     amounts = _best_mixture(totals, shares_of(levels), settings)
     platform = (totals + 1) / (amounts @ shares_of(levels) + 1)
     distance = np.sqrt(np.cov(np.log(platform), aweights=np.minimum(totals / settings.first_counts, 1) + TINY))
@@ -113,6 +115,7 @@ def _with_references(prior: Prior, panel: Panel, given: list[int], references: A
         given,
         profiles=shares_of(profiles),
         spread=settings.reference_spread,
+        source=given[0],
         levels=levels,
         level_weights=1 / len(totals),
         level_precision=1 / (settings.reference_level * distance + settings.tail) ** 2,

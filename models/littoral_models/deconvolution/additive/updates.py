@@ -59,6 +59,7 @@ def maximised(prior: Prior, now: Estimate, sections: Iterable[tuple[int, Regress
     ratios, deviations, cost = _adapted(np.exp(logs), by_profiles, now.spread, settings.platform_spread, settings)
     information = by_profiles.gram.diagonal().T * (ratios * now.spread) ** 2
     squares, determined = ((deviations / prior.spread) ** 2).sum(axis=1), (information / (1 + information)).sum(axis=1)
+    squares, determined = (np.bincount(prior.source, each)[prior.source] for each in (squares, determined))
     spread = prior.spread * np.sqrt((squares + settings.prior_weight) / (determined + settings.prior_weight))[:, None]
 
     system = by_factors.gram.T + np.eye(len(factors)) / settings.factor_spread**2
