@@ -106,10 +106,16 @@ def test_an_absent_state_gets_nothing():
 
 
 @pytest.mark.parametrize("given", [list, with_reference])
-def test_the_order_of_the_states_does_not_matter(given):
+def test_the_order_of_the_states_and_of_the_genes_does_not_matter(given):
     spots, states, _ = tissue(depth=100)
-    first, second = (fit(spots, given(states)[::step]).answers.proportions[:, :-1][:, ::step] for step in (1, -1))
-    np.testing.assert_allclose(first, second, atol=1e-3)
+    states, order = given(states), np.random.default_rng(0).permutation(len(spots.genes))
+    shuffled = replace(spots, counts=spots.counts[:, order], genes=spots.genes[order])
+    backwards = [
+        State(state.name, np.argsort(order)[state.markers], state.reference[order] if state.has_profile else None)
+        for state in states[::-1]
+    ]
+    first, second = (fit(*each).answers.proportions[:, :-1] for each in [(spots, states), (shuffled, backwards)])
+    np.testing.assert_allclose(first, second[:, ::-1], atol=2e-3)
 
 
 def test_a_state_that_the_counts_cannot_exclude_is_not_absent_and_keeps_its_share():

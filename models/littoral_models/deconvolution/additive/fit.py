@@ -10,7 +10,7 @@ import numpy as np
 
 from littoral_models.deconvolution.additive.composition import Hyperparameters, Known, Surroundings, tuned
 from littoral_models.deconvolution.additive.genes import telling_genes
-from littoral_models.deconvolution.additive.likelihood import Evidence, Expansion, Parameters, Regression
+from littoral_models.deconvolution.additive.likelihood import TINY, Evidence, Expansion, Parameters, Regression
 from littoral_models.deconvolution.additive.lists import Lists, choose_panel, read_lists
 from littoral_models.deconvolution.additive.posterior import FAINTEST, broad_sites, propagate
 from littoral_models.deconvolution.additive.prior import Prior, profile_prior
@@ -19,6 +19,7 @@ from littoral_models.deconvolution.additive.updates import Estimate, cell_sizes,
 from littoral_models.deconvolution.interface import State
 from littoral_models.deconvolution.panel import Block, Panel
 from littoral_models.deconvolution.sample import SpotSample
+from littoral_models.genes.expression import principal_axes
 from littoral_models.monitor import SILENT, Monitor
 from littoral_models.numerics.arrays import Array, shares_of
 from littoral_models.numerics.parallel import in_threads
@@ -83,13 +84,11 @@ def learn(
 
 def _start(panel: Panel, prior: Prior, lists: Lists, listed: Sequence[State], settings: Settings) -> Estimate:
     (states, genes), amounts, sums = prior.profiles.shape, prior.amounts, panel.layout.section_sums
-    # Any small, distinct factors will do: the rounds turn them towards what the states leave unexplained.
-    count = max(min(settings.factors, (min(genes, len(amounts)) - states) // settings.values_a_factor), 0)
-    factors = settings.factor_spread / 2 * np.cos(np.outer(np.arange(count) + 1, np.arange(genes) ** 2))
     capture = (sums(panel.counts) + settings.outlier) / (sums(amounts) @ prior.profiles + settings.outlier)
+    factors = _first_factors(panel, prior, capture, settings)
     parameters = Parameters(
         prior.profiles,
-        factors.astype(np.float32),
+        factors,
         np.full(genes, settings.dispersion, np.float32),
         (panel.measured * capture ** (len(capture) > 1))[:, None].repeat(states, axis=1).astype(np.float32),
         prior.probe_background,
@@ -106,8 +105,23 @@ def _start(panel: Panel, prior: Prior, lists: Lists, listed: Sequence[State], se
     is_unseen = [not state.has_profile and not panel.sample.expression[state.markers].any() for state in listed]
     offsets = (0 * shares + FAINTEST * np.append(is_unseen, False)[:states]).astype(np.float32)
     hyper = Hyperparameters(known, np.zeros(2, np.float32), offsets, settings.cells, settings.shape, background, size)
-    scores = np.zeros((len(amounts), count), np.float32)
+    scores = np.zeros((len(amounts), len(factors)), np.float32)
     return Estimate(parameters, hyper, prior.spread, amounts, shares_of(amounts / size) * hyper.cells, scores)
+
+
+def _first_factors(panel: Panel, prior: Prior, capture: Array, settings: Settings) -> Array:
+    """The principal axes of what the states leave unexplained. An arbitrary start would let the genes' order count."""
+    (states, genes), shares = prior.profiles.shape, shares_of(prior.amounts)
+    count = min(settings.factors, (min(genes, len(shares)) - states) // settings.values_a_factor)
+    if count < 1:
+        return np.zeros((0, genes), np.float32)
+    expected = prior.amounts @ prior.profiles * (capture * panel.measured)[panel.sample.sections] + TINY
+    residuals = (panel.counts - expected) / np.sqrt(expected * (1 + settings.dispersion * expected))
+    residuals = residuals.clip(-settings.outlier, settings.outlier).astype(np.float32)
+    # What goes with the shares is the profiles' to learn.
+    residuals -= shares @ (np.linalg.pinv(shares, rcond=TINY**0.5) @ residuals)
+    axes = principal_axes(residuals, count, np.random.default_rng(0))[1]
+    return np.asarray(axes.T * settings.first_loading * genes**0.5, np.float32)
 
 
 def _round(panel: Panel, prior: Prior, now: Estimate, settings: Settings) -> tuple[float, Estimate, Estimate]:

@@ -20,6 +20,7 @@ class Settings:
     factors: int = 6
     values_a_factor: int = 4  # of spots, and of genes
     factor_spread: float = 0.08
+    first_loading: float = 0.005  # of a factor at the start: small, so that the profiles adapt first
     even_share: float = 0.04  # variances are taken as if this share of a spot were an even mixture
     probe_quantile: float = 0.1  # of the genes' totals: the most that an unmeasured probe background can be
     # The markers' levels.
