@@ -14,6 +14,7 @@ dev: .venv/.dev-installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1"
 	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[server]"
+	$(BIN)/python -m compileall -q clients models services
 	touch $@
 
 .venv/.dev-installed: .venv/.installed

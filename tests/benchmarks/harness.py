@@ -56,8 +56,15 @@ def run_program(*command, env=None, limit=0):
         return Run(seconds, peak / 2**20, done.stdout, cpu_seconds)
 
 
+@cache
+def compile_source(folder):
+    """As installing does. Where Python may not write bytecode, each command would compile it all again."""
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *PACKAGES], cwd=folder, check=True)
+
+
 def run_command(*arguments, home=None):
     """`littoral …` as a new process, on an empty store unless a home is given."""
+    compile_source(ROOT)
     with scratch() as empty:
         return run_program(PROGRAMS / "littoral", *arguments, env={"LITTORAL_HOME": str(home or empty)})
 
@@ -70,7 +77,7 @@ def released():
         folder.mkdir(parents=True)
         archive = subprocess.run(["git", "archive", RELEASED, *PACKAGES], cwd=ROOT, capture_output=True, check=True)
         subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+        compile_source(folder)
     return {"PYTHONPATH": os.pathsep.join(str(folder / package) for package in PACKAGES)}
 
 

@@ -86,6 +86,8 @@ class Jobs:
                 "db_engine_kwargs": {"pool_pre_ping": True},
                 "serializer": DBOSPortableJSONSerializer(),
                 "run_migrations": False,
+                # Stopping waits for this poller to wake, which by default adds up to a second to every command.
+                "notification_listener_polling_interval_sec": 0.02,
                 "log_level": "ERROR",
             }
         )
