@@ -10,10 +10,10 @@ import pandas as pd
 from littoral import knowledge
 from littoral.errors import BadInputError, DamagedError, NotFoundError
 from littoral.job import Job
-from littoral.report.quality import CELL_PLATFORMS, SPOT_PLATFORMS
+from littoral.report.quality import CELL_PLATFORMS
 from littoral.report.summary import worst_first
 from littoral.result import Result
-from littoral.store.dataset import SQUARE_PLATFORMS
+from littoral.store.dataset import SPOT_PLATFORMS
 from littoral.store.view import View
 from littoral.v1.jobs import JOBS
 
@@ -131,7 +131,7 @@ def rows_of(view: View, stated: str | None = None) -> str:
         return stated
     if data.values != "counts" or data.boundaries or data.platform in CELL_PLATFORMS:
         found, because = "cells", "of what was measured"
-    elif data.platform in (*SPOT_PLATFORMS, *SQUARE_PLATFORMS):
+    elif data.platform in SPOT_PLATFORMS:
         found, because = "spots", "of their platform"
     elif _is_grid(view):
         found, because = "spots", "they lie on a grid"

@@ -8,6 +8,7 @@ from littoral.exports.provenance import STATUS
 from littoral.plots.expression import GeneValues
 from littoral.report.tables import in_words
 from littoral.store.cautions import caution_table
+from littoral.store.dataset import MIXED_PLATFORMS
 from littoral.store.view import Step, View
 
 PLATFORMS = {
@@ -23,7 +24,6 @@ PLATFORMS = {
     "squares": "Squares of molecules",
 }
 CELL_PLATFORMS = ("xenium", "merscope", "cosmx", "codex")
-SPOT_PLATFORMS = ("visium", "legacy_st", "slideseq", "squares")
 FIT = "fit_quality"
 MAIN_RESULTS = (FIT, "cell_type", "zone")  # a row that an analysis left out has no value in these
 # A poor section has under this part of the other sections' depth or fit, or no result for over this share of its rows.
@@ -32,7 +32,9 @@ POOR_DEPTH, POOR_FIT, MOST_LOST = 1 / 3, 0.5, 0.25
 
 def row_noun(view: View) -> str:
     platform = view.dataset.platform
-    if platform in SPOT_PLATFORMS or ("proportions" in view.matrix_names and platform not in CELL_PLATFORMS):
+    if platform in (*MIXED_PLATFORMS, "slideseq") or (
+        "proportions" in view.matrix_names and platform not in CELL_PLATFORMS
+    ):
         return "spot"
     if platform in CELL_PLATFORMS or view.dataset.boundaries or "cell_type" in view.column_names:
         return "cell"

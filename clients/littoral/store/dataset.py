@@ -13,6 +13,9 @@ Sparse: TypeAlias = Any  # a scipy CSR matrix; scipy ships no types
 PROFILES = "profiles"  # the platform of a table of mean profiles, which has a row for each type
 SQUARES = "squares"  # the platform of molecules that were counted in squares
 SQUARE_PLATFORMS = (SQUARES, "visium_hd", "stereoseq")
+SPOT_PLATFORMS = ("visium", "legacy_st", "slideseq", *SQUARE_PLATFORMS)
+# Beads and small bins hold about one cell, so these alone cannot be typed as cells.
+MIXED_PLATFORMS = ("visium", "legacy_st", SQUARES)
 NUCLEI = "counted_nuclei"  # the column of each spot's nuclei
 BLANK_IMAGE = "image_is_blank"  # in an exported library's metadata, where its section had no image
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from littoral.readers.scales import VISIUM_DIAMETER
-from littoral.store.dataset import NUCLEI, SQUARE_PLATFORMS
+from littoral.store.dataset import NUCLEI, SPOT_PLATFORMS, SQUARE_PLATFORMS
 from littoral.store.view import View
 from littoral_models.analytics.structure.footprint import UM2_PER_MM2, Extent, Footprint, extent_of
 from littoral_models.analytics.tissue import Labels, Omitted, Tissue
@@ -16,7 +16,6 @@ from littoral_services.shared.batches import strata_of
 from littoral_services.shared.omitted import omitted_rows
 from littoral_services.shared.tissue import tissue_sections
 
-SPOT_PLATFORMS = ("visium", *SQUARE_PLATFORMS, "legacy_st", "slideseq")
 REMEDY = "Read the data with --microns-per-unit (microns_per_unit in the SDK or a sample sheet); give 1 for µm."
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from littoral.store.dataset import PROFILES
+from littoral.store.dataset import MIXED_PLATFORMS, PROFILES
 from littoral.store.output import Output
 from littoral.v1 import cells_pb2 as messages
 from littoral.v1.options_pb2 import PRESET_PUBLISHED
@@ -23,9 +23,9 @@ from littoral_services.zones import cell_routes as routes
 from littoral_services.zones.cell_inputs import prepare
 from littoral_services.zones.cell_outputs import types_output, with_spillover
 from littoral_services.zones.gates import given_gates, with_gates
-from littoral_services.zones.spillover import SPOT_PLATFORMS, measure_spillover
 from littoral_services.zones.spillover import check_correct_spillover as check_correct_spillover
 from littoral_services.zones.spillover import correct_spillover as correct_spillover
+from littoral_services.zones.spillover import measure_spillover
 
 
 def check_annotate(request: messages.AnnotateRequest, context: Context) -> None:
@@ -66,7 +66,7 @@ def annotate(request: messages.AnnotateRequest, context: Context) -> Output:
     output, found = type_cells(request, context, counts, totals := row_totals(counts))
     assert output.columns is not None
     data, sample, is_typed = view.dataset, found.sample, output.columns["cell_type"].notna().to_numpy()
-    is_segmented = data.values == "counts" and data.positions is not None and data.platform not in SPOT_PLATFORMS
+    is_segmented = data.values == "counts" and data.positions is not None and data.platform not in MIXED_PLATFORMS
     view.counts_used = RAW * (data.values == "counts")  # for the markers
     if request.spillover and is_segmented and request.preset != PRESET_PUBLISHED and len(found.classes) > 1:
         # A type that the reference lacks may be several, so classes are the sources here.
@@ -92,7 +92,7 @@ def type_cells(
     if not prepared.stained:
         reasons = reasons.add_categories([on_model := f"fewer than {request.min_counts} counts on the modelled genes"])
         reasons[reasons.isna() & (found.calls.totals < request.min_counts)] = on_model
-    if view.dataset.platform in SPOT_PLATFORMS:
+    if view.dataset.platform in MIXED_PLATFORMS:
         notes.append("These spots each hold several cells, so one type misdescribes them. Use deconvolve.")
     found = replace(found, notes=tuple(notes))
     output = types_output(view, found, reasons, request.min_confidence, f"{method} {prepared.method}".strip())

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from littoral.store.corrected import PROFILES, SPILLED
+from littoral.store.dataset import MIXED_PLATFORMS
 from littoral.store.meanings import OF_FIT, Table
 from littoral.store.output import SOURCES, Chart, Output
 from littoral.store.placeholders import mentions
@@ -19,7 +20,6 @@ from littoral_services.shared.labelled import require_counts
 from littoral_services.shared.panels import genes_to_learn
 from littoral_services.shared.tissue import tissue_sections
 
-SPOT_PLATFORMS = ("visium", "legacy_st", "squares")
 MOST_LABELS = 500
 BACKGROUND = "background"
 CHARTS = (
@@ -44,7 +44,7 @@ METHOD = (
 def check_correct_spillover(request: CorrectSpilloverRequest, context: Context) -> None:
     view = context.open(request.source)
     require_counts(view)
-    if view.dataset.platform in SPOT_PLATFORMS:
+    if view.dataset.platform in MIXED_PLATFORMS:
         raise InputError("NOT_CELLS", "These spots each hold several cells. Use deconvolve, which allows for bleeding.")
     if view.dataset.positions is None:
         raise InputError("NO_POSITIONS", "Spill-over comes from a cell's neighbours, and these have no positions.")
