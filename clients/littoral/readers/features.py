@@ -93,6 +93,12 @@ def split_features(draft: "Draft", rows: pd.DataFrame, are_counts: bool) -> tupl
         counts, totals = _totals(counts, np.column_stack(list(masks.values())).astype(np.float32))
         rows[list(masks)] = totals
     genes = features.set_axis(names.to_numpy(False))[is_gene].drop(columns="kind", errors="ignore")
+    # Entrez ids are numbers too, but they do not repeat as counts do.
+    if genes.index.duplicated().mean() > 0.25 and genes.index.str.fullmatch(r"[\d.]*").all():
+        raise BadInputError(
+            "NO_GENES",
+            f"{draft.source} has blanks or counts where the genes' names belong. Save it with their names first.",
+        )
     if rivals := _rivals(genes):
         counts = counts[:] if len(rows) <= matrices.BLOCK_ROWS else counts  # so that it is not read twice
         sample = matrices.keep_rows(counts, values.sample_rows(np.zeros(len(rows), int), matrices.BLOCK_ROWS))[:]

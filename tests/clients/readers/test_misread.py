@@ -8,6 +8,7 @@ import pytest
 
 from littoral.errors import BadInputError
 from littoral.readers import MarkerTable, ReadOptions, read_dataset, read_input
+from tests.clients.readers import layouts
 
 
 @pytest.fixture
@@ -148,3 +149,16 @@ def test_positions_under_other_names(misread):
 def test_transcripts_are_no_cells(shared_data, name):
     with pytest.raises(BadInputError, match="a row for each transcript"):
         read_dataset(shared_data / "vendor" / name)
+
+
+@pytest.mark.parametrize("names", ["dropped", "blank", "entrez"])
+def test_a_matrix_saved_without_its_genes_names_is_refused(tmp_path, names):
+    folder = layouts.write_slideseq(tmp_path / "beads", layouts.tissue())
+    table = pd.read_csv(folder / "MappedDGEForR.csv", index_col=0)
+    table.index = [""] * len(table) if names == "blank" else 7157 + np.arange(len(table))
+    table.to_csv(folder / "MappedDGEForR.csv", index=names != "dropped")
+    if names == "entrez":
+        assert read_dataset(folder).genes.index[0] == "7157"
+    else:
+        with pytest.raises(BadInputError, match="where the genes' names belong"):
+            read_dataset(folder)
