@@ -132,7 +132,8 @@ def tuned(hyper: Hyperparameters, context: Surroundings, cavities: Messages, set
         weights=hyper.weights + step[:-2],
         offsets=(hyper.offsets + shift).astype(np.float32),
         shape=float(np.clip(hyper.shape * np.exp(step[-2]), known.shape, settings.shape)),
-        cells=float(np.clip(hyper.cells * np.exp(step[-1]), 1, settings.most_cells)),
+        # A whole step overshoots where spots hold few cells, and the fit would stop there.
+        cells=float(np.clip(hyper.cells * np.exp(step[-1].clip(-0.5, 0.5)), 1, settings.most_cells)),
         background=(hyper.background + change).clip(max=most).clip(min=known.background).astype(np.float32),
     )
 

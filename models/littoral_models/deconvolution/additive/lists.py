@@ -62,7 +62,9 @@ def read_lists(sample: SpotSample, states: Sequence[State], settings: Settings) 
             step = total ** -(give / (shares_of(means) @ give)[:, None] / 2)
             means, shares = means * step, shares * step
     shares = np.c_[shares_of(shares) * (1 - unassigned[:, None]), unassigned]
-    return Lists(atlas, [state.markers for state in states], levels.own, least, tumour, most, shares.astype(np.float32))
+    # Immunoglobulins may be all that tells plasma cells from B cells. But those found in the spots may be mere spread.
+    markers = [state.markers if state.start is None else own for state, own in zip(states, markers, strict=True)]
+    return Lists(atlas, markers, levels.own, least, tumour, most, shares.astype(np.float32))
 
 
 def _without_immunoglobulins(markers: Array, sample: SpotSample) -> Array:
@@ -73,7 +75,6 @@ def _without_immunoglobulins(markers: Array, sample: SpotSample) -> Array:
 def choose_panel(sample: SpotSample, states: Sequence[State], lists: Lists, settings: Settings) -> Panel:
     """The markers, and the genes that most set each state apart, by its profile or by the spots richest in it."""
     detected, usable = sample.expression > 0, usable_genes(sample)
-    # Immunoglobulins are modelled only as markers: they may be all that tells plasma cells from B cells.
     usable |= np.isin(np.arange(sample.width), np.concatenate(lists.markers)) & detected & sample.eligible
     given = np.array([*(state.reference is not None for state in states), False])
     genes = [own[detected[own]] for own, state in zip(lists.markers, states, strict=True) if state.reference is None]

@@ -102,9 +102,10 @@ def _applied(
     sections, positions = spots.sections[rows], None if spots.positions is None else spots.positions[rows]
     pictures = None if spots.patches is None else picture_features(spots.patches, rows, seed, monitor)
     in_groups, size = sums[fitted:], learned.estimate.hyper.cell_size
-    # Spots that were summed for learning hold fewer cells each. Tuning goes the rest of the way.
+    # Spots that were summed for learning hold fewer cells each. Their few counts hardly say how many, so bound it.
     summed = len(sample.rows) / len(panel.sample.rows)
     hyper = learned.hyper
+    settings = replace(settings, most_cells=hyper.cells) if summed > 1 else settings
     hyper = replace(hyper, cells=max(hyper.cells / summed**settings.crowding, 1))
     tuning = np.searchsorted(rows, sample.rows[status[sample.rows] == ANALYSED])
     nuclei = None if spots.nuclei is None else spots.nuclei[rows]

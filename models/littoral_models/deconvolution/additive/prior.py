@@ -48,7 +48,7 @@ def profile_prior(panel: Panel, states: Sequence[State], lists: Lists, settings:
         # They were found in these spots, so nothing but depth tells their RNA per cell.
         starts = shares_of(panel.pooled(np.array([states[place].start for place in found])) + TINY)
         profiles = shares_of(starts + settings.rare * starts.mean(axis=0))
-        prior = prior.with_rows(found, profiles=profiles, spread=2 * settings.marker_spread, level_precision=0)
+        prior = prior.with_rows(found, profiles=profiles, spread=settings.found_spread, level_precision=0)
     if not any(state.has_profile for state in states):
         return prior
     amounts, usual = prior.amounts.copy(), shares_of(prior.amounts[:, :-1].sum(axis=0))

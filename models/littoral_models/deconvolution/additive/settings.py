@@ -45,7 +45,8 @@ class Settings:
     platform_spread: float = 1.5
     reference_spread: float = 0.25
     reference_floor: float = 0.01  # any state has this part of the average state's level
-    marker_spread: float = 0.6  # of a state that has no reference; twice this if it was found in the spots
+    marker_spread: float = 0.6  # of a state that has no reference
+    found_spread: float = 3.0  # of one that was found in the spots, whose start is no outside knowledge
     lacking_spread: float = 0.06  # of another state's marker, where the atlas knows that this class lacks it
     atlas_contrast: float = 0.5  # the atlas's weight in genes that are not markers
     capture_spread: float = 0.6  # between sections
@@ -56,7 +57,7 @@ class Settings:
     reference_level: float = 1.0  # that of a reference's, for each unit of the genes' platform spread
     depth_spots: float = 30.0  # depth varies smoothly, so a tissue's spots are worth about this many
     # The prior on cells.
-    cells: float = 10.0  # in the median spot, at the start
+    cells: float = 15.0  # in the median spot, at the start
     most_cells: float = 80.0
     shape: float = 3.0  # of the negative binomial, at the start and at most
     least_shape: float = 0.3  # for states that were found in the spots, which keep apart by their making
