@@ -92,7 +92,8 @@ def million_cells(folder):
         truth = tissue.columns
         cells = tissue.to_anndata()
         ad.AnnData(cells.X, cells.obs[["section"]], cells.var, obsm=cells.obsm).write_h5ad(folder / "cells.h5ad")
-        lab.simulate_cells(cells=5000, genes=400, seed=9).export(folder / "reference.h5ad")
+        cells = lab.simulate_cells(cells=5000, genes=400, seed=9).to_anndata()
+        ad.AnnData(cells.X, cells.obs[["true_cell_type"]], cells.var).write_h5ad(folder / "reference.h5ad")
     shutil.rmtree(folder / "home")
     labelled = ["--reference", folder / "reference.h5ad", "--label", "true_cell_type"]
     for name, run in {", 0.2.0": run_released, "": run_command}.items():
