@@ -1,9 +1,9 @@
 """Gaussian smoothing of values at scattered points, in time linear in the points whatever the bandwidth."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
-from littoral_models.numerics.arrays import Array, indicator
+from littoral_models.numerics.arrays import Array, Sparse, indicator
 
 MOST_PIXELS_PER_ROW = 64
 TRUNCATE = 3.0  # standard deviations
@@ -29,12 +29,25 @@ class Raster:
         """Width × height × columns: the sum of the rows in each pixel."""
         return np.asarray(self._binning @ values).reshape(*self.shape, -1)
 
-    def smoothed(self, values: Array, narrowing: float = 1.0) -> Array:
-        """As `binned`, with every row weighted by a Gaussian of its distance, which is one at zero."""
+    def _kernel(self, narrowing: float = 1.0) -> tuple[Array, Array]:
         reach = int(np.ceil(TRUNCATE * self.sigma))
-        kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) * narrowing / self.sigma) ** 2)
+        steps = np.arange(-reach, reach + 1)
+        return steps, np.exp(-0.5 * (steps * narrowing / self.sigma) ** 2)
+
+    def smoothed(self, values: Array) -> Array:
+        """As `binned`, with every row weighted by a Gaussian of its distance, which is one at zero."""
+        kernel = self._kernel()[1]
         across = ndimage.correlate1d(self.binned(values), kernel, axis=0, mode="constant")
         return np.asarray(ndimage.correlate1d(across, kernel, axis=1, mode="constant"))
+
+    def lines(self, axis: int, narrowing: float = 1.0) -> Sparse:
+        """Rows × pixels: the Gaussian along one axis. The product of both axes' smooths at the rows alone."""
+        steps, kernel = self._kernel(narrowing)
+        own = np.unravel_index(self.pixels, self.shape)[axis][:, None]
+        is_inside = (steps >= -own) & (steps < self.shape[axis] - own)
+        pixels = self.pixels[:, None] + is_inside * steps * (1 if axis else self.shape[1])
+        parts = (is_inside * kernel.astype(np.float32)).ravel(), pixels.ravel(), np.arange(len(own) + 1) * len(steps)
+        return sparse.csr_matrix(parts, self._binning.shape[::-1])
 
     def at_rows(self, grid: Array) -> Array:
         return np.asarray(grid.reshape(-1, *grid.shape[2:])[self.pixels])

@@ -6,7 +6,7 @@ A state only shifts the odds of a cell's looks, so a picture helps to tell state
 import numpy as np
 
 from littoral_models.monitor import SILENT, Monitor
-from littoral_models.numerics.arrays import Array
+from littoral_models.numerics.arrays import Array, indicator
 
 SIDE = 32
 # How often the best possible classifier, given a cell's exact looks, names its state.
@@ -33,11 +33,11 @@ def render_patches(cells: Array, side: int = SIDE, seed: int = 0, monitor: Monit
         block = cells[start : start + step]
         spot, state = np.divmod(np.repeat(np.arange(block.size), block.ravel()), block.shape[1])
         standardised = (centres[state] + rng.normal(0, scatter, (len(state), len(TYPICAL)))) / np.hypot(1, scatter)
-        stain = np.zeros((len(block), side, side, 2), np.float32)
-        np.add.at(stain, spot, _draw_cells(TYPICAL * np.exp(LOG_SPREAD * standardised), side, rng))
+        drawn = _draw_cells(TYPICAL * np.exp(LOG_SPREAD * standardised), side, rng)
+        stain = (indicator(spot, len(block)) @ drawn.reshape(-1, 2 * side**2)).reshape(-1, side, side, 2)
         stain[..., 1] += MATRIX_EOSIN
         stain *= rng.lognormal(0, STAINING_SPREAD, (len(block), 1, 1, 2))
-        light = 245 * np.exp(-stain @ STAINS)
+        light = 245 * np.exp(-stain.reshape(-1, 2) @ STAINS).reshape(-1, side, side, 3)
         light += CAMERA_NOISE * rng.standard_normal(light.shape, np.float32)
         patches[start : start + step] = np.clip(light, 0, 255)
     return patches

@@ -96,11 +96,12 @@ class Patch:
             self.points, max(self.inputs.secreted_range / TRUNCATE, cell_radius(self.points)), PIXELS_PER_BANDWIDTH
         )
 
-        def sum_of(values: Array, narrowing: float = 1.0) -> Array:
-            return np.asarray(raster.at_rows(raster.smoothed(values, narrowing)) - values)
+        def summing(narrowing: float) -> Callable[[Array], Array]:
+            across, down = raster.lines(0, narrowing).T.tocsr(), raster.lines(1, narrowing)
+            return lambda values: np.asarray(down @ (across @ values) - values)
 
-        ones = np.ones((len(self.rows), 1))
-        return Kernel(sum_of, float(sum_of(ones).sum()), float(sum_of(ones, np.sqrt(2)).sum()))
+        sum_of, ones = summing(1), np.ones((len(self.rows), 1))
+        return Kernel(sum_of, float(sum_of(ones).sum()), float(summing(np.sqrt(2))(ones).sum()))
 
     def half(self, states: Array, genes: Array) -> Half:
         shares, totals, rates = (
