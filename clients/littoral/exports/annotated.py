@@ -25,7 +25,7 @@ from littoral.store.dataset import BLANK_IMAGE, Array, Image, RowSlices, Section
 from littoral.store.view import View
 from littoral.store.writing import CHUNK_VALUES, read_ahead
 
-HDF5_CHUNK = 1 << 14  # the least: a file holds whole chunks, however few its counts
+HDF5_CHUNK = 1 << 14  # a file holds whole chunks, however few its counts
 COORDINATES = ("latent", "embedding", "umap")  # scanpy takes these as plain arrays only
 BLANK_SIDE = 200
 
@@ -41,10 +41,8 @@ def to_anndata(view: View) -> ad.AnnData:
 
 
 def write_h5ad(view: View, path: Path) -> None:
-    # Each chunk is one call into Python, so many counts get larger ones.
-    chunk = min(max(view.steps[0].stored.counts.nnz // 64, HDF5_CHUNK), CHUNK_VALUES)
     with new_hdf5(path) as file:
-        _write(view, file, chunks=(chunk,), fill_time="never")
+        _write(view, file, chunks=(HDF5_CHUNK,))
 
 
 def write_zarr(view: View, path: Path) -> None:

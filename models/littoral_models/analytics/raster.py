@@ -41,7 +41,7 @@ class Raster:
         return np.asarray(ndimage.correlate1d(across, kernel, axis=1, mode="constant"))
 
     def lines(self, axis: int, narrowing: float = 1.0) -> Sparse:
-        """Rows × pixels: the Gaussian along one axis. The product of both axes' smooths at the rows alone."""
+        """Rows × pixels: the Gaussian along one axis. `lines(1) @ lines(0).T` smooths at the rows alone."""
         steps, kernel = self._kernel(narrowing)
         own = np.unravel_index(self.pixels, self.shape)[axis][:, None]
         is_inside = (steps >= -own) & (steps < self.shape[axis] - own)
