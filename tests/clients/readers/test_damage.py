@@ -14,6 +14,7 @@ from PIL import Image
 
 from littoral.errors import BadInputError
 from littoral.readers import ReadOptions, read_dataset
+from littoral.readers.slides.pyramids import open_pyramid
 from tests.clients.readers import layouts, test_cell_tables, test_markers
 from tests.clients.readers.fuzzing import fuzz
 from tests.clients.readers.saving import text, workbook
@@ -85,6 +86,14 @@ def huge_png(small):
 def huge_jpeg(small):
     at = small.index(b"\xff\xc0") + 5
     return small[:at] + struct.pack(">HH", 31000, 31000) + small[at + 4 :]
+
+
+@pytest.mark.parametrize("form", ["png", "jpeg"])
+def test_a_scan_past_pillows_own_limit_is_read_and_the_limit_stays(tmp_path, monkeypatch, form):
+    Image.new("RGB", (100, 80), "white").save(path := tmp_path / f"scan.{form}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert open_pyramid(path).read(0, (0, 0, 100, 80), 1, [0]).min() == 255
+    assert Image.MAX_IMAGE_PIXELS == 100
 
 
 @pytest.mark.parametrize("form", ["png", "jpeg", "tiff"])

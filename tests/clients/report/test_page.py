@@ -63,7 +63,7 @@ def where(picture, colour):
 
 def painted(page, colour, pane=LEFT):
     """Where the screen shows this colour in a large map, as (x, y) in the window."""
-    left, top, width, height = page.box(f"{pane} .stage").round().astype(int)
+    left, top, width, height = page.box(f"{pane} .stage").round().astype(int).tolist()
     return where(page.screenshot().crop((left, top, left + width, top + height)), colour) + np.array([left, top])
 
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
+from PIL import Image
 from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
@@ -24,6 +26,7 @@ TIFFS = (".tif", ".tiff", ".btf", ".svs", ".qptiff")
 PICTURES = (".jpg", ".jpeg", ".png", *TIFFS)
 COLOUR_MODES = ("RGB", "RGBA", "P", "CMYK", "YCbCr")
 BLOCK_SIDE = 4096
+_LIFTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,16 @@ def _gathered(pieces: Iterable[Piece], window: Window, stride: int, channels: in
 
 
 def open_picture(path: Path) -> ImageFile:
-    # `Image.open` refuses real scans as bombs, by a limit that only a global can change; ours is checked instead.
     with open_bytes(path) as file:
         content = io.BytesIO(file.read(2**24 + 4 * path.stat().st_size))  # GEO gzips images
-    picture = PngImageFile(content) if content.getvalue().startswith(b"\x89PNG") else JpegImageFile(content)
+    kind = PngImageFile if content.getvalue().startswith(b"\x89PNG") else JpegImageFile
+    # Pillow refuses real scans as bombs, by a limit that only a global can change; ours is checked instead.
+    with _LIFTING:
+        usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            picture = kind(content)
+        finally:
+            Image.MAX_IMAGE_PIXELS = usual
     check_claim(picture.width * picture.height, path)
     return picture
 
