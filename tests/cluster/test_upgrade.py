@@ -33,7 +33,8 @@ QUEUES = """
 spots, cells, fit, types, zones = (lab.get(ids[name]) for name in ("spots", "cells", "fit", "types", "zones"))
 submit = lab.submit
 jobs = {
-    "drained": submit.deconvolve(spots, markers=spots, seed=1),
+    # The default model could finish between its first checkpoint and the signal.
+    "drained": submit.deconvolve(spots, markers=spots, preset="published"),
     "killed": submit.find_zones(cells, zones=3),
     "applied": submit.deconvolve(spots, model=fit),
     "expression": submit.state_expression(fit, list(spots["markers"]["gene"][:3])),
