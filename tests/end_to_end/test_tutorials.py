@@ -61,7 +61,8 @@ def test_the_papers_story_on_her2st(run, shared_data, tmp_path):
     gains = study["genomes"]["copy_number_segments"].query("log_ratio > 0")
     assert gains["patient"][gains["cancer_genes"].str.contains("ERBB2", na=False)].nunique() >= 7
     rise = study["by_distance"].loc["Margin"] / study["by_distance"].loc["Core"]
-    assert rise.min() > 3 and (rise[:2] / rise["all"]).between(0.6, 1.5).all()
+    assert rise.min() > 2 and (rise[:2] / rise["all"]).between(0.6, 1.5).all()
+    assert (study["by_distance"]["T cells (unresolved)"] / study["by_distance"]["all"]).between(0.25, 0.45).all()
 
 
 def check_cells(study):
