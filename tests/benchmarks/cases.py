@@ -73,10 +73,13 @@ def read_cells(data, file, column, fewest=20):
     labels = cells.obs[column].astype(str)
     sizes = labels.value_counts()
     states = tuple(sorted(set(sizes.index[sizes >= fewest]) - {"Ambiguous"}))
-    codes = pd.Index(states).get_indexer(labels)
+    return as_reference(cells, pd.Index(states).get_indexer(labels), states), cells
+
+
+def as_reference(cells, codes, states):
     counts = sparse.csr_matrix(cells.X, dtype=np.float32)
     seen = counts.getnnz(axis=0) >= 3
-    return LabelledCells(counts[:, seen], codes, states, tuple(cells.var_names[seen])), cells
+    return LabelledCells(counts[:, seen], codes, tuple(states), tuple(cells.var_names[seen]))
 
 
 def usual_markers(reference):
@@ -134,7 +137,12 @@ def hard(file, column, seed, data, *, abundance, tumour=None, markers=None, unli
 def binned(file, column, side, for_markers, data, *, fewest=20):
     """Real tissue, summed in squares. `for_markers` picks the cells that give the markers instead."""
     reference, cells = read_cells(data, file, column, fewest)
-    chosen, labelled = np.asarray(for_markers(cells)), reference.codes >= 0
+    return in_squares(reference, cells, side, np.asarray(for_markers(cells)))
+
+
+def in_squares(reference, cells, side, chosen):
+    """The `chosen` cells give the markers, and the others the squares."""
+    labelled = reference.codes >= 0
     inside = labelled & ~chosen
     sections = pd.factorize(cells.obs["section"][inside])[0] if "section" in cells.obs else np.zeros(inside.sum(), int)
     corners = np.floor(np.asarray(cells.obsm["spatial"])[inside] / side).astype(int)

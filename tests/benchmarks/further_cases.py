@@ -1,18 +1,14 @@
 """More cases in the panel's layout, from the same public cells: other squares, depths, labels and references."""
 
-import json
 from dataclasses import replace
 from functools import partial
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from littoral_models.numerics.arrays import indicator
-from littoral_models.simulation.reference import LabelledCells
 from littoral_models.simulation.spots import SpotDesign, simulate_spots
-from tests.benchmarks.cases import LIKE_TISSUE, Case, usual_markers
+from tests.benchmarks.cases import LIKE_TISSUE, Case, as_reference, in_squares, usual_markers
 from tests.benchmarks.cells_cases import thin
 from tests.benchmarks.harness import DATA
 
@@ -25,10 +21,7 @@ def labelled(file, column, fewest):
     cells = ad.read_h5ad(DATA / file)
     labels = cells.obs[column].astype(str)
     cells = cells[(labels.map(labels.value_counts()) >= fewest) & ~labels.str.contains(UNCLEAR)]
-    codes, states = pd.factorize(cells.obs[column].astype(str), sort=True)
-    counts = sparse.csr_matrix(cells.X, dtype=np.float32)
-    seen = counts.getnnz(axis=0) >= 3
-    return LabelledCells(counts[:, seen], codes, tuple(states), tuple(cells.var_names[seen])), cells
+    return as_reference(cells, *pd.factorize(cells.obs[column].astype(str), sort=True)), cells
 
 
 def on_another_platform(case, rng):
@@ -43,13 +36,8 @@ def squares(file, column, cells_each, rng, fewest=60):
     sections = pd.factorize(cells.obs["section"])[0] if "section" in cells.obs else np.zeros(len(places), int)
     area = sum(np.ptp(places[sections == code], axis=0).prod() for code in np.unique(sections))
     side = np.sqrt(area * cells_each / len(places))
-    corners = (places // side).astype(int)
-    inside = corners[:, 0] // STRIP_SQUARES % 3 != 1
-    found, codes = np.unique(np.c_[sections, corners][inside], axis=0, return_inverse=True)
-    members, reference = indicator(codes.ravel(), len(found)), every.subset(np.flatnonzero(~inside))
-    truth = pd.crosstab(codes.ravel(), np.array(every.states)[every.codes[inside]], normalize="index")
-    counts, markers = members @ every.counts[inside], usual_markers(reference)
-    return Case(counts, every.genes, found[:, 1:] * side, found[:, 0], markers, truth), reference
+    chosen = places[:, 0] // side // STRIP_SQUARES % 3 == 1
+    return in_squares(every, cells, side, chosen), every.subset(np.flatnonzero(chosen))
 
 
 def mixture(file, column, rng, fewest=20, **design):
@@ -85,17 +73,12 @@ CASES = {
 
 
 def write_further(folder):
-    """Returns the runs: each case from its markers, and from its reference."""
-    runs = []
+    """Yields each case's folder, which also holds its reference."""
     for seed, (name, (build, is_foreign)) in enumerate(CASES.items()):
         rng = np.random.default_rng(seed)
         case, reference = build(rng)
-        (on_another_platform(case, rng) if is_foreign else case).write(folder / name)
+        own = (on_another_platform(case, rng) if is_foreign else case).write(folder / name)
         labels = pd.DataFrame({"cell_type": np.array(reference.states)[reference.codes]}).rename(index=str)
         cells = ad.AnnData(reference.counts, labels, pd.DataFrame(index=list(reference.genes)))
-        cells.write_h5ad(folder / name / "reference.h5ad")
-        files = {"case": name, "spots": f"{name}/spots.h5ad", "truth": f"{name}/truth.csv"}
-        for given, file in {"markers": "markers.csv", "reference": "reference.h5ad"}.items():
-            runs.append(files | {"given": given, "with": f"{name}/{file}"})
-    (folder / "runs.json").write_text(json.dumps(runs))
-    return runs
+        cells.write_h5ad(own / "reference.h5ad")
+        yield own

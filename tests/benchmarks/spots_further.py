@@ -7,27 +7,25 @@ from tests.benchmarks.further_cases import write_further
 from tests.benchmarks.harness import figure, run_peer, scratch
 from tests.benchmarks.panel_cases import panel_scorer, trial_of
 
-FLOOR = 0.02  # added to both sides of a ratio, as the panel's scorer does
+
+def errors(case):
+    spots, reference, peer = case / "spots.h5ad", case / "reference.h5ad", case / "peer.csv"
+    tables = {
+        "markers": trial_of(spots, markers=case / "markers.csv").proportions(),
+        "reference": trial_of(spots, reference=reference).proportions(),
+    }
+    if run_peer("run_reference.py", "rctd", spots, reference, "cell_type", peer):
+        tables["RCTD"] = panel_scorer().read_table(peer)
+    return {name: panel_scorer().score({"truth": case / "truth.csv"}, table)["jsd"] for name, table in tables.items()}
 
 
 def main():
-    errors = {}
+    rows = []
     with scratch() as folder:
-        for run in write_further(folder):
-            spots, given, own = folder / run["spots"], folder / run["with"], errors.setdefault(run["case"], {})
-            tables = {run["given"]: trial_of(spots, **{run["given"]: given}).proportions()}
-            if run["given"] == "reference" and run_peer(
-                "run_reference.py", "rctd", spots, given, "cell_type", folder / "peer.csv"
-            ):
-                tables["RCTD"] = panel_scorer().read_table(folder / "peer.csv")
-            for name, table in tables.items():
-                scored = panel_scorer().score(run | {"truth": folder / run["truth"]}, table)
-                own[name] = scored["jsd"]
-            if run["given"] == "reference":
-                figure(run["case"], {name: round(float(error), 3) for name, error in own.items()})
-    table = pd.DataFrame(errors).T + FLOOR
+        for case in write_further(folder):
+            rows.append(errors(case))
+            figure(case.name, {name: round(float(error), 3) for name, error in rows[-1].items()})
+    table = pd.DataFrame(rows) + panel_scorer().FLOOR
     for name in table.columns.drop("reference"):
-        figure(
-            f"JSD with a reference, over that of: {name}",
-            float(np.exp(np.log(table["reference"] / table[name]).mean())),
-        )
+        ratio = np.exp(np.log(table["reference"] / table[name]).mean())
+        figure(f"JSD with a reference, over that of: {name}", float(ratio))

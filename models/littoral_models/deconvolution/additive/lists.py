@@ -14,7 +14,7 @@ from littoral_models.deconvolution.additive.unassigned import fails_as_a_whole, 
 from littoral_models.deconvolution.interface import State
 from littoral_models.deconvolution.panel import Panel
 from littoral_models.deconvolution.sample import SpotSample
-from littoral_models.numerics.arrays import Array, shares_of
+from littoral_models.numerics.arrays import Array, masks_of, shares_of
 from littoral_models.numerics.spatial import section_rows
 
 
@@ -75,7 +75,7 @@ def _without_immunoglobulins(markers: Array, sample: SpotSample) -> Array:
 def choose_panel(sample: SpotSample, states: Sequence[State], lists: Lists, settings: Settings) -> Panel:
     """The markers, and the genes that most set each state apart, by its profile or by the spots richest in it."""
     detected, usable = sample.expression > 0, usable_genes(sample)
-    usable |= np.isin(np.arange(sample.width), np.concatenate(lists.markers)) & detected & sample.eligible
+    usable |= masks_of(lists.markers, sample.width).any(axis=0) & detected & sample.eligible
     given = np.array([*(state.reference is not None for state in states), False])
     genes = [own[detected[own]] for own, state in zip(lists.markers, states, strict=True) if state.reference is None]
     if given.any():
