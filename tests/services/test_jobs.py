@@ -52,7 +52,8 @@ def test_a_job_is_found_by_id_and_finished_after_its_process_is_killed(lab, tiss
     assert list(pd.read_csv(tmp_path / "undisturbed/zones.csv")["zone"]) == list(zones)
 
 
-def test_sigterm_is_worth_retrying_and_the_same_command_carries_on(lab, tissue, tmp_path):
+def test_sigterm_is_worth_retrying_and_the_same_command_carries_on(lab, tmp_path):
+    tissue = lab.simulate_cells(cells=120_000, zones=3, layout="layers")  # or the job may finish as it drains
     with training(lab, tissue, 12, tmp_path / "out") as (process, job_id):
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 75
